@@ -1,6 +1,5 @@
 """Times one decision of the selector, eligibility and record included."""
 
-from itertools import count
 from random import Random
 from statistics import median
 from time import perf_counter
@@ -18,9 +17,6 @@ from hpcjob_selector import (
     Span,
     select,
 )
-from hpcjob_selector.queue.model import Job
-from hpcjob_selector.queue.planner import Planner
-from hpcjob_selector.queue.state import Queue
 
 NODES_PER_LEAF = 32
 POD = Amounts(cpu=8000, memory=16 << 30)
@@ -50,7 +46,7 @@ def cluster(size, leaves_per_spine=16, cpus=(64,), busy=0.5, seed=1):
 def group(nodes=None, **fields):
     """With the rules that the operator derives from a plain pod template."""
     span = Span(nodes, nodes) if isinstance(nodes, int) else nodes
-    return Group(requests=POD, nodes=span, **rules_of({})._asdict(), **fields)
+    return Group(nodes=span, **{"requests": POD, **rules_of({})._asdict(), **fields})
 
 
 def measure(label, ledger, request, repeats):
@@ -70,30 +66,10 @@ def measure(label, ledger, request, repeats):
     )
 
 
-def measure_planner(size, waiting=200):
-    """One job ends, and the planner starts the head and finds the next its hold."""
-    queue = Queue(cluster(size, busy=0))
-    planner, numbers, times = Planner(queue), count(), []
-    request = Request((group(size // 50),))
-    for _ in range(50 + waiting):
-        queue.submit(
-            Job(str(number := next(numbers)), number, request, 0, time_limit=1e6 + number), 0
-        )
-    for now in range(30):
-        began = perf_counter()
-        queue.finish(next(iter(queue.running), ""))
-        while planner.next_pass() <= now:
-            planner.plan(now)
-        times.append((perf_counter() - began) * 1000)
-    print(f"| Planner: a fiftieth ends, {waiting} wait | {size:,} | {median(times):.2f} | | |")
-
-
 def main():
     print("| Request | Nodes | Median ms | First ms | Switches |\n|---|--:|--:|--:|---|")
     for size in (500, 5_000, 20_000, 50_000):
         measure("64 nodes", cluster(size), Request((group(64),)), 200)
-    for size in (500, 5_000, 50_000):
-        measure_planner(size)
     ledger = cluster(5_000)
     launcher = group(name="launcher", pods=1, exclusive=False)
     for label, request in {

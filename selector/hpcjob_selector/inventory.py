@@ -1,5 +1,7 @@
 """The nodes, each with a row in every array, and what is derived from their facts alone."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from hpcjob_selector.arrays import Bools, Ints
@@ -23,7 +25,8 @@ class Inventory:
         self._spare_rows: list[int] = []
         self._masks: dict[Rule, Bools] = {}
         self._topologies: dict[Partition, Topology] = {}
-        self._in_name_order: list[Node] | None = None
+        self._sort_keys: dict[int, tuple[str, str]] = {}
+        self._in_name_order: Ints | None = None
 
     @property
     def size(self) -> int:
@@ -36,6 +39,9 @@ class Inventory:
     def get(self, name: str) -> Node | None:
         row = self.row_of.get(name)
         return None if row is None else self.nodes[row]
+
+    def rows_of(self, names: Iterable[str]) -> Ints:
+        return np.array([self.row_of[name] for name in names], np.int64)
 
     def make_room(self, charged: Ints) -> None:
         """Takes back the rows of departed nodes that nothing is charged to, or else adds rows."""
@@ -54,7 +60,7 @@ class Inventory:
 
     def add_row(self, name: str) -> int:
         row = self.row_of[name] = self._spare_rows.pop()
-        self.names[row] = name
+        self.names[row], self._sort_keys[row] = name, natural_key(name)
         return row
 
     def put(self, row: int, node: Node | None) -> None:
@@ -66,7 +72,8 @@ class Inventory:
             self.layouts[row] = node.layout()
         for rule, mask in self._masks.items():
             mask[row] = node is not None and rule.accepts(node)
-        self._in_name_order = None
+        if not (old and node):
+            self._in_name_order = None
         if not (old and node and _wiring(old) == _wiring(node)):
             self._topologies.clear()
 
@@ -81,18 +88,19 @@ class Inventory:
         self._masks[rule] = mask
         return mask
 
-    def in_name_order(self) -> list[Node]:
+    def _rows_in_name_order(self) -> Ints:
         if self._in_name_order is None:
-            present = filter(None, self.nodes)
-            self._in_name_order = sorted(present, key=lambda node: natural_key(node.name))
+            present = (row for row, node in enumerate(self.nodes) if node)
+            rows = sorted(present, key=self._sort_keys.__getitem__)
+            self._in_name_order = np.array(rows, np.int64)
         return self._in_name_order
 
     def topology(self, partition: Partition) -> Topology:
         if partition not in self._topologies:
-            nodes = self.in_name_order()
+            rows = self._rows_in_name_order()
             for rule in partition.rules:
-                nodes = list(filter(rule.accepts, nodes))
-            rows = np.array([self.row_of[node.name] for node in nodes], np.int64)
+                rows = rows[self.mask(rule)[rows]]
+            nodes = [node for row in rows.tolist() if (node := self.nodes[row])]
             self._topologies[partition] = Topology(partition, nodes, rows, self.size)
         return self._topologies[partition]
 

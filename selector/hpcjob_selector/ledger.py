@@ -6,16 +6,17 @@ before its node, and outlive both its node and its booking.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import reduce
 from operator import or_
 
 import numpy as np
 
 from hpcjob_selector.amounts import PODS, Amounts
 from hpcjob_selector.arrays import NO_ROWS, Ints
+from hpcjob_selector.booking import Booking, charge_bookings
 from hpcjob_selector.inventory import Inventory
 from hpcjob_selector.node import Node
 from hpcjob_selector.placement import Placement, Seat
@@ -44,17 +45,6 @@ class Pod:
     member: Membership | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Booking:
-    placement: Placement
-    rows: Ints
-    """The rows of `placement.nodes`."""
-
-    @cached_property
-    def seats(self) -> dict[tuple[str, int], Seat]:
-        return {(seat.share.name, seat.ordinal): seat for seat in self.placement.seats()}
-
-
 class Ledger:
     def __init__(self, nodes: Iterable[Node] = (), ports: range = DEFAULT_RANGE) -> None:
         self.inventory = Inventory()
@@ -68,6 +58,8 @@ class Ledger:
         """Counts the changes that could let a job fit that never did."""
         self._pods: dict[Hashable, Pod] = {}
         self._members: dict[str, dict[Hashable, Pod]] = {}
+        self._uncovered: set[str] = set()
+        """The gangs with a pod that takes, or once took, something that no booking holds."""
         self._charges = NO_ROWS
         self._shared_cores: defaultdict[int, dict[str, int]] = defaultdict(dict)
         for node in nodes:
@@ -90,7 +82,8 @@ class Ledger:
         if pod.member:
             self._members.setdefault(pod.member.gang, {})[key] = pod
         self._charge_stranger(pod, 1)
-        self._charge_pod(self.room, pod, 1)
+        if self._charge_pod(self.room, pod, 1) and pod.member:
+            self._uncovered.add(pod.member.gang)
 
     def remove_pod(self, key: Hashable) -> None:
         if not (pod := self._pods.pop(key, None)):
@@ -100,6 +93,7 @@ class Ledger:
             del self._members[pod.member.gang][key]
             if not self._members[pod.member.gang]:
                 del self._members[pod.member.gang]
+                self._uncovered.discard(pod.member.gang)
         self._charge_stranger(pod, -1)
         if self._charge_pod(self.room, pod, -1):
             self.freed.add(self._row(pod.node))
@@ -129,13 +123,12 @@ class Ledger:
     def conflicts(self, placement: Placement) -> bool:
         """Whether a placement made elsewhere takes what a booking here holds."""
         known = [name for name in placement.nodes if name in self.inventory.row_of]
-        if not self.room.tenants[[self.inventory.row_of[name] for name in known]].any():
+        if not self.room.tenants[self.inventory.rows_of(known)].any():
             return False
         booked = Room(
             self.inventory.allocatable.resized(self.inventory.size), *self._nobody(), PortTable()
         )
-        for booking in self.bookings.values():
-            self._charge_booking(booked, booking, 1)
+        charge_bookings(booked, list(self.bookings.values()), 1)
         for share in placement.shares:
             for entry, position in enumerate(share.positions.tolist()):
                 row = self.inventory.row_of.get(placement.nodes[position])
@@ -164,37 +157,28 @@ class Ledger:
         """The gangs that are released, but whose pods are still there."""
         return [gang for gang in self._members if gang not in self.bookings]
 
-    def charge_gang(self, room: Room, gang: str, step: int) -> None:
-        """Puts all that a gang holds into a copy of the room (`step` 1), or takes it out (-1)."""
-        if booking := self.bookings.get(gang):
-            self._charge_booking(room, booking, step)
-        for pod in self._members.get(gang, {}).values():
-            self._charge_pod(room, pod, step)
+    def charge_gangs(self, room: Room, gangs: Collection[str], step: int) -> None:
+        """Puts all that the gangs hold into a copy of the room (`step` 1), or takes it out (-1)."""
+        charge_bookings(room, [self.bookings[g] for g in gangs if g in self.bookings], step)
+        for gang in self._uncovered.intersection(gangs):
+            for pod in self._members[gang].values():
+                self._charge_pod(room, pod, step)
 
     def _nobody(self) -> tuple[Ints, Ints]:
         return padded(NO_ROWS, self.inventory.size), padded(NO_ROWS, self.inventory.size)
 
     @contextmanager
     def _recharging(self, gang: str) -> Iterator[None]:
-        self.charge_gang(self.room, gang, -1)
+        self.charge_gangs(self.room, [gang], -1)
+        self._uncovered.discard(gang)
         yield
-        self.charge_gang(self.room, gang, 1)
-
-    def _charge_booking(self, room: Room, booking: Booking, step: int) -> None:
-        room.tenants[booking.rows] += step
-        if booking.placement.ports:
-            room.ports.count(reserved_ports(booking.placement.ports), booking.rows.tolist(), step)
-        for share in booking.placement.shares:
-            rows = booking.rows[share.positions]
-            for resource, held in (*share.held.items(), (PODS, share.pods)):
-                room.free.add(resource, rows, -step * held)
-            if share.exclusive:
-                room.owners[rows] += step
-            if share.host_ports:
-                room.ports.count(share.host_ports, rows.tolist(), step)
+        self.charge_gangs(self.room, [gang], 1)
+        for pod in self._members.get(gang, {}).values():
+            if self._charge_pod(self.room, pod, 1):
+                self._uncovered.add(gang)
 
     def _charge_pod(self, room: Room, pod: Pod, step: int) -> bool:
-        """Returns whether the pod takes anything that no booking holds."""
+        """Returns whether it made any difference."""
         row = self.inventory.row_of[pod.node]
         room.ports.count(pod.host_ports, [row], step)
         if seat := self._seat(pod):
@@ -206,7 +190,7 @@ class Ledger:
                 room.owners[row] += step * pod.member.exclusive
         for resource, amount in taken.items():
             room.free.add(resource, row, -step * amount)
-        return bool(taken)
+        return bool(taken or pod.host_ports)
 
     def _charge_stranger(self, pod: Pod, step: int) -> None:
         for resource, amount in () if pod.member else (*pod.requests.items(), (PODS, 1)):
@@ -228,9 +212,8 @@ class Ledger:
         self.node_changes += 1
 
     def _claim_rows(self, names: list[str]) -> Ints:
-        row_of = self.inventory.row_of
         try:
-            rows = np.array([row_of[name] for name in names])
+            rows = self.inventory.rows_of(names)
         except KeyError:
             # One at a time, so that making room for one name cannot take back another's row.
             return np.array([self._claim_row(name) for name in names])

@@ -44,8 +44,8 @@ class Truth:
         return {key: amount for key, amount in free.items() if amount}, tenants, owned, ports
 
 
-def counted(ledger):
-    room, rows = ledger.room, ledger.inventory.row_of
+def counted(ledger, room=None):
+    room, rows = room or ledger.room, ledger.inventory.row_of
     free = {
         (name, r): int(room.free[r][row]) for name, row in rows.items() for r in ("cpu", "pods")
     }
@@ -86,7 +86,8 @@ def random_event(rng, ledger, truth, step):
         case "our pod" if gang in truth.placements:
             seat = rng.choice(list(truth.placements[gang].seats()))
             member = Membership(gang, "worker", seat.ordinal, seat.share.exclusive)
-            truth.pods[key] = Pod(seat.node, cpu(rng.choice([1, 1, 2])), member=member)
+            ports = frozenset([HostPort(100)] if rng.random() < 0.2 else [])
+            truth.pods[key] = Pod(seat.node, cpu(rng.choice([1, 1, 2])), ports, member)
             ledger.set_pod(key, truth.pods[key])
         case "no pod":
             truth.pods.pop(key, None)
@@ -120,6 +121,25 @@ def test_the_ledger_equals_a_recount_and_no_core_is_held_twice(seed):
         )
         assert max(cores.values(), default=1) == 1
     assert ledger.inventory.size <= 128
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_taking_gangs_out_of_a_copy_of_the_room_equals_their_leaving(seed):
+    rng, ledger, truth = Random(seed), Ledger(ports=range(100, 104)), Truth()
+    for step in range(400):
+        random_event(rng, ledger, truth, step)
+        gangs, room, rest = {f"gang{rng.randrange(5)}" for _ in "ab"}, ledger.room.copy(), Truth()
+        rest.nodes = truth.nodes
+        rest.placements = {g: held for g, held in truth.placements.items() if g not in gangs}
+        rest.pods = {
+            key: pod
+            for key, pod in truth.pods.items()
+            if not pod.member or pod.member.gang not in gangs
+        }
+        ledger.charge_gangs(room, gangs, -1)
+        assert counted(ledger, room) == rest.recount(), step
+        ledger.charge_gangs(room, gangs, 1)
+        assert counted(ledger, room) == truth.recount(), step
 
 
 def test_a_repeated_event_changes_nothing_and_frees_nothing():

@@ -11,7 +11,7 @@ from hpcjob_selector.ledger import Membership
 from hpcjob_selector.node import NotNamed
 from hpcjob_selector.queue.holds import STRANGER_GRACE
 from hpcjob_selector.queue.model import HOUR, Evict, Job, Limit, Order, Policy, Start, Window
-from hpcjob_selector.queue.outlook import outlook
+from hpcjob_selector.queue.outlook import outlook, starts_now
 from hpcjob_selector.queue.planner import Planner
 from hpcjob_selector.queue.state import Queue
 from tests.builders import cpu, flat, job, node, shared, tree, whole
@@ -405,6 +405,22 @@ def test_every_job_that_can_fit_starts_though_small_ones_keep_coming(seed, order
         clock.queue.finish(name)
         submit(f"small{number}", job(whole(1)))
     assert set(watched) - clock.started.keys() == hopeless
+
+
+@pytest.mark.parametrize("seed", range(3, 7))
+def test_no_job_is_left_waiting_that_could_start(seed):
+    rng, clock = Random(seed), Clock(tree([3, 3], [4, 2]))
+    for number in range(120):
+        clock.now += 1
+        if rng.random() < 0.6 or not clock.queue.running:
+            sharing = job(shared(rng.randint(1, 12), cpus=rng.randint(1, 5)))
+            request = rng.choice([sharing, sharing, random_request(rng)])
+            clock.submit(f"job{number}", request, time_limit=rng.randint(1, 9) * HOUR)
+        else:
+            clock.end(rng.choice(list(clock.queue.running)))
+        for entry in clock.queue.waiting.values():
+            assert not starts_now(clock.queue, entry.job, clock.now), (number, entry.job.key)
+    assert len(clock.queue.waiting) > 3 < len(clock.started)
 
 
 def test_deleting_a_partition_withdraws_its_jobs_and_lifts_its_hold():

@@ -94,7 +94,7 @@ class Attempt:
         """Other nodes for each hold that the placement touches, or None if one has none."""
         queue = self._queue
         taken = np.zeros(self._size, bool)
-        taken[[queue.ledger.inventory.row_of[name] for name in placement.nodes]] = True
+        taken[queue.ledger.inventory.rows_of(placement.nodes)] = True
         touched = [hold for hold, barrier in closed if (barrier.nodes & taken).any()]
         moved = []
         for hold in touched:
@@ -152,6 +152,7 @@ class Attempt:
             for run in queue.running.values()
             if run.job.priority < job.priority
             and not run.evicted
+            and run.ends > self._now
             and (policy := queue.policies.get(run.job.partition))
             and policy.preemption
         ]
@@ -159,8 +160,6 @@ class Attempt:
             return []
         room = queue.ledger.room.copy()
         overdue = (key for key, run in queue.running.items() if run.ends <= self._now)
-        for key in (*queue.ledger.leaving(), *overdue):
-            queue.ledger.charge_gang(room, key, -1)
-        candidates = [run for run in candidates if run.ends > self._now]
+        queue.ledger.charge_gangs(room, [*queue.ledger.leaving(), *overdue], -1)
         allowed = open_at(self.barriers, self._now)
-        return Preemption(self._entry.selector, room, allowed).victims(candidates)
+        return Preemption(self._entry.selector, room, allowed, candidates).victims()

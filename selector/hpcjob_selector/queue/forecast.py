@@ -1,9 +1,11 @@
 """When and where a job will fit, if every running job uses its whole time limit."""
 
+from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from math import inf
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -128,10 +130,8 @@ class Forecast:
         if not (ending := self._partial):
             return self._ledger.room
         room = self._room = self._room or self._ledger.room.copy()
-        while self._gone < len(ending) and ending[self._gone][0] <= time:
-            self._ledger.charge_gang(room, ending[self._gone][1], -1)
-            self._gone += 1
-        while self._gone and ending[self._gone - 1][0] > time:
-            self._gone -= 1
-            self._ledger.charge_gang(room, ending[self._gone][1], 1)
+        gone = bisect_right(ending, time, key=itemgetter(0))
+        between = [key for _, key in ending[min(gone, self._gone) : max(gone, self._gone)]]
+        self._ledger.charge_gangs(room, between, -1 if gone > self._gone else 1)
+        self._gone = gone
         return room

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hpcjob_selector.amounts import Amounts
 from hpcjob_selector.arrays import Bools
 from hpcjob_selector.inventory import Inventory
 from hpcjob_selector.node import Rule
@@ -74,6 +75,8 @@ class Lane:
     wakes: int = 0
     refused: set[object] = field(default_factory=set)
     """Shapes that found no room since the lane woke."""
+    pod_slots: dict[Amounts, int] = field(default_factory=dict)
+    """By a pod's requests: how many fitted at some time since then. More never will."""
     _todo: list[tuple[Rank, Entry]] | None = None
     """The first to look at is last. None stands for all entries, not yet sorted."""
 
@@ -83,6 +86,7 @@ class Lane:
         for entry in self.entries.values():
             entry.cannot_lead = False
         self.refused.clear()
+        self.pod_slots.clear()
 
     def might_lead(self) -> bool:
         return not all(entry.cannot_lead for entry in self.entries.values())

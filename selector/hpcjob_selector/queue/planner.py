@@ -14,8 +14,8 @@ from hpcjob_selector.queue.forecast import Slot
 from hpcjob_selector.queue.holds import STRANGER_GRACE, Hold
 from hpcjob_selector.queue.model import Decision, Denial, Evict, Reject, Running, Start
 from hpcjob_selector.queue.order import Entry, Lane, Rank
+from hpcjob_selector.queue.sieve import Sieve
 from hpcjob_selector.queue.state import Queue
-from hpcjob_selector.selection.eligibility import READY
 
 STARTS_PER_PASS = 8
 SELECTIONS_PER_LANE = 16
@@ -34,7 +34,7 @@ class Planner:
             return -inf
         gaps = (
             run.vacate_by - run.job.grace
-            for run in (queue.running.values() if queue.holds else ())
+            for run in (queue.in_gaps.values() if queue.holds else ())
             if self._last_pass < run.vacate_by - run.job.grace < run.ends
         )
         return min(queue.calendar.next_change(self._last_pass), *queue.alarms.values(), *gaps, inf)
@@ -97,7 +97,7 @@ class _Pass:
         """Drops what was worked out before the last start or change of a hold."""
         self._holds: list[tuple[Rank, Hold]] | None = None
         self._shares: dict[Lane, float] = {}
-        self._idle: dict[tuple[Lane, tuple[int, ...]], int] = {}
+        self._sieve = Sieve(self.queue, self.now)
 
     def clear_open_windows(self) -> None:
         queue = self.queue
@@ -110,7 +110,7 @@ class _Pass:
     def close_gaps(self) -> None:
         """Evicts a job that filled a gap and has since been given more time than the gap has."""
         queue = self.queue
-        for key, run in queue.running.items() if queue.holds else ():
+        for key, run in queue.in_gaps.items() if queue.holds else ():
             if run.vacate_by - run.job.grace <= self.now < run.ends:
                 for hold in queue.holds.values():
                     in_the_way = np.isin(hold.rows, queue.ledger.bookings[key].rows).any()
@@ -163,7 +163,7 @@ class _Pass:
             self._holds = ranked_holds(queue, now)
         ahead = holds_ahead(self._holds, entry, rank)
         blocking = [hold for hold in ahead if hold.delayed_by(entry.job, now)]
-        might_fit = entry.whole_nodes <= self._idle_nodes(lane, blocking) or entry.job.reservation
+        might_fit = self._sieve.might_fit(lane, entry, blocking)
         head = queue.holds.get(entry.job.partition)
         leads = not any(hold is head for hold in ahead)
         if not (might_fit or leads):
@@ -185,33 +185,11 @@ class _Pass:
             self._work[lane] += 1 / SELECTIONS_PER_LANE / 4
             self._lead(entry, attempt)
 
-    def _idle_nodes(self, lane: Lane, blocking: list[Hold]) -> int:
-        """At least as many whole nodes as a job could get past these holds."""
-        key = lane, tuple(map(id, blocking))
-        if key not in self._idle:
-            queue = self.queue
-            idle = lane.nodes(queue.ledger.inventory, queue.policies[lane.key.partition])
-            idle &= queue.ledger.room.tenants == 0
-            count = int(np.count_nonzero(idle))
-            for hold in blocking:
-                elsewhere = np.count_nonzero(idle) - np.count_nonzero(idle[hold.rows])
-                if self.now < hold.start < inf:
-                    # It can trade idle nodes for any others that are free by its start.
-                    trades = (
-                        (queue.until <= hold.start) & ~idle & queue.ledger.inventory.mask(READY)
-                    )
-                    trades[hold.rows] = False
-                    elsewhere += np.count_nonzero(trades)
-                count = min(count, int(elsewhere))
-            self._idle[key] = count
-        return self._idle[key]
-
     def _start(self, entry: Entry, attempt: Attempt, opening: Opening) -> None:
         queue, job, placement = self.queue, entry.job, opening.placement
         for hold, rows in opening.moved:
             hold.rows = rows
-        queue.run(job, placement, self.now + job.time_limit)
-        rows = queue.ledger.bookings[job.key].rows
+        rows = queue.ledger.inventory.rows_of(placement.nodes)
         gap_closes = min(
             (
                 hold.start
@@ -220,7 +198,7 @@ class _Pass:
             ),
             default=inf,
         )
-        queue.running[job.key].vacate_by = gap_closes
+        queue.run(job, placement, self.now + job.time_limit, gap_closes)
         if placement.ports:
             queue.ledger.room.ports.cursor = placement.ports[-1]
         for hold in queue.holds.values():

@@ -32,6 +32,8 @@ class Queue:
         self.tenancy = Tenancy()
         self.waiting: dict[str, Entry] = {}
         self.running: dict[str, Running] = {}
+        self.in_gaps: dict[str, Running] = {}
+        """Those of `running` that are on a head's nodes, until its start."""
         self.holds: dict[str, Hold] = {}
         """By partition."""
         self.denied: dict[tuple[str, str | None], tuple[Entry, Denial]] = {}
@@ -86,10 +88,10 @@ class Queue:
 
     def restore_hold(self, key: str, nodes: Sequence[str], since: float) -> None:
         """For a job that was a head before a restart. Of rival claims, the latest is true."""
-        entry, row_of = self.waiting[key], self.ledger.inventory.row_of
+        entry, inventory = self.waiting[key], self.ledger.inventory
         rival = self.holds.get(entry.job.partition)
         if not rival or rival.since < since:
-            rows = np.array([row_of[name] for name in nodes if name in row_of], np.int64)
+            rows = inventory.rows_of(filter(inventory.row_of.__contains__, nodes))
             self.set_hold(entry, Slot(inf, rows), since)
             self._wake_partition(entry.job.partition)
 
@@ -117,6 +119,8 @@ class Queue:
         self.finish(job.key)
         self.ledger.book(job.key, placement)
         run = self.running[job.key] = Running(job, placement.held(), ends, vacate_by)
+        if vacate_by < inf:
+            self.in_gaps[job.key] = run
         self.tenancy.count(run, 1)
         rows = self.ledger.bookings[job.key].rows
         if self._until is not None and len(self._until) == self.ledger.inventory.size:
@@ -124,6 +128,7 @@ class Queue:
 
     def finish(self, key: str) -> None:
         if run := self.running.pop(key, None):
+            self.in_gaps.pop(key, None)
             self.ledger.release(key)
             self.tenancy.count(run, -1)
             self._until = None

@@ -1,0 +1,63 @@
+"""Rules out most of a long queue by counting, which costs far less than selecting nodes."""
+
+from math import inf
+
+import numpy as np
+
+from hpcjob_selector.arrays import Bools
+from hpcjob_selector.queue.holds import Hold
+from hpcjob_selector.queue.order import Entry, Lane
+from hpcjob_selector.queue.state import Queue
+from hpcjob_selector.request import MAX_PODS, Group
+from hpcjob_selector.selection.eligibility import READY, slots
+
+
+class Sieve:
+    """Valid until a job starts or a hold changes."""
+
+    def __init__(self, queue: Queue, now: float) -> None:
+        self._queue, self._now = queue, now
+        self._idle: dict[tuple[Lane, tuple[int, ...]], int] = {}
+
+    def might_fit(self, lane: Lane, entry: Entry, blocking: list[Hold]) -> bool:
+        if entry.job.reservation:
+            return True
+        if entry.whole_nodes and entry.whole_nodes > self._idle_nodes(lane, blocking):
+            return False
+        groups = entry.job.request.groups
+        return all(not group.pods or group.pods <= self._pod_slots(lane, group) for group in groups)
+
+    def _nodes(self, lane: Lane) -> Bools:
+        return lane.nodes(self._queue.ledger.inventory, self._queue.policies[lane.key.partition])
+
+    def _idle_nodes(self, lane: Lane, blocking: list[Hold]) -> int:
+        """At least as many whole nodes as a job could get past these holds."""
+        key = lane, tuple(map(id, blocking))
+        if key not in self._idle:
+            idle = self._nodes(lane) & (self._queue.ledger.room.tenants == 0)
+            kept = max((self._kept_by(hold, idle) for hold in blocking), default=0)
+            self._idle[key] = int(np.count_nonzero(idle)) - kept
+        return self._idle[key]
+
+    def _kept_by(self, hold: Hold, idle: Bools) -> int:
+        """At most as many of the idle nodes as the head cannot do without."""
+        queue, held = self._queue, int(np.count_nonzero(idle[hold.rows]))
+        if not self._now < hold.start < inf:
+            return held
+        if any(g.pods or g.total_cpu or not g.exclusive for g in hold.job.request.groups):
+            return 0  # It may do with fewer nodes, or with parts of busy ones.
+        trades = (queue.until <= hold.start) & ~idle & queue.ledger.inventory.mask(READY)
+        trades[hold.rows] = False
+        elsewhere = int(np.count_nonzero(trades))
+        return max(held - elsewhere, 0)
+
+    def _pod_slots(self, lane: Lane, group: Group) -> int:
+        """At least as many pods of this size as there is room for."""
+        if group.requests not in lane.pod_slots:
+            room, any_number = (
+                self._queue.ledger.room,
+                Group(requests=group.requests, pods=MAX_PODS),
+            )
+            open_nodes = self._nodes(lane) & (room.owners == 0)
+            lane.pod_slots[group.requests] = int(slots(any_number, room, open_nodes).sum())
+        return lane.pod_slots[group.requests]
