@@ -649,6 +649,7 @@ spec:
                 description: Pods of this attempt that succeeded and were then deleted, as a hostlist
                   of GROUP-INDEX.
             description: What has become of the job.
+            x-kubernetes-map-type: atomic
         required:
         - spec
         description: A gang of pods that is placed by topology, and starts whole or not at all.

@@ -349,5 +349,6 @@ spec:
             - pendingJobs
             - conditions
             description: The partition's size and load.
+            x-kubernetes-map-type: atomic
         required:
         - spec

@@ -78,5 +78,6 @@ spec:
                 type: string
                 description: Why there is no answer.
             description: The reply.
+            x-kubernetes-map-type: atomic
         required:
         - spec

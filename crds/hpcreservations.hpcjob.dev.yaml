@@ -225,5 +225,6 @@ spec:
             - nodes
             - conditions
             description: Where the reservation stands.
+            x-kubernetes-map-type: atomic
         required:
         - spec

@@ -108,6 +108,8 @@ def _definition(kind: Kind) -> Json:
             **record,
             "x-kubernetes-preserve-unknown-fields": True,
         }
+    # It has one writer, so the server need not track who owns each field.
+    status["x-kubernetes-map-type"] = "atomic"
     root["properties"] = {"metadata": {"type": "object"}, "spec": spec, "status": status}
     root["required"] = ["spec"]
     columns = [

@@ -352,6 +352,7 @@ spec:
             - pendingJobs
             - conditions
             description: The partition's size and load.
+            x-kubernetes-map-type: atomic
         required:
         - spec
 {{- end }}

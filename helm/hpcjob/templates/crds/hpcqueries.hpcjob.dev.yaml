@@ -81,6 +81,7 @@ spec:
                 type: string
                 description: Why there is no answer.
             description: The reply.
+            x-kubernetes-map-type: atomic
         required:
         - spec
 {{- end }}

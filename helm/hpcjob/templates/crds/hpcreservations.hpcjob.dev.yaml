@@ -228,6 +228,7 @@ spec:
             - nodes
             - conditions
             description: Where the reservation stands.
+            x-kubernetes-map-type: atomic
         required:
         - spec
 {{- end }}
