@@ -171,10 +171,18 @@ def _registry(client: Client, kinds: list[OwnKind]) -> kopf.OperatorRegistry:
     return registry
 
 
+class _NoDiffs(kopf.AnnotationsDiffBaseStorage):
+    """Spares kopf from copying each object for a comparison that event handlers never get."""
+
+    def build(self, **_: Any) -> kopf.BodyEssence:
+        return {}
+
+
 def _settings() -> kopf.OperatorSettings:
     settings = kopf.OperatorSettings()
     settings.scanning.disabled = True
     settings.posting.enabled = False
+    settings.persistence.diffbase_storage = _NoDiffs()
     settings.process.ultimate_exiting_timeout = None
     settings.watching.chunk_size = KOPF_PAGE
     settings.queueing.idle_timeout = 0.05

@@ -1,9 +1,9 @@
 """Reads what must happen to a job next from its spec, its pods and the time. It changes nothing."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from math import inf
+from typing import NamedTuple
 
 from hpcjob_operator.api.base import duration, seconds, span
 from hpcjob_operator.api.status import Cause, Phase
@@ -64,8 +64,7 @@ def interrupted(job: Job, cause: Cause, message: str, avoid: tuple[str, ...] = (
     return Change(Event.REQUEUED, cause, message, avoid=avoid, backs_off=backs_off)
 
 
-@dataclass(frozen=True, slots=True)
-class Member:
+class Member(NamedTuple):
     seat: Seat
     name: str
     pod: GangPod | None

@@ -10,6 +10,7 @@ import logging
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlencode, urlsplit
@@ -21,6 +22,7 @@ import yaml
 from kubernetes.aio import config
 from kubernetes.aio.client import Configuration
 from kubernetes.aio.client.rest import RESTClientObject
+from yarl import URL
 
 from hpcjob_operator.kube.errors import UNREACHABLE, ApiError, ConfigError
 from hpcjob_operator.kube.slots import Slots, Urgency
@@ -33,6 +35,9 @@ PAGE = 500
 TIMEOUT = 40
 RETRY_DELAYS = (0.05, 0.2, 0.5, 1)
 LONGEST_RETRY_AFTER = 32
+KEEP_ALIVE = 80
+"""Just short of the API server's 90 seconds, so that few gangs wait for TLS handshakes."""
+READ_BUFFER = 1 << 21
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _NETWORK_ERRORS = (aiohttp.ClientError, TimeoutError)
@@ -50,20 +55,20 @@ class Client:
 
     async def __aenter__(self) -> Self:
         await self.log_in()
-        # aiohttp would otherwise read the proxy settings anew for every request.
-        url = urlsplit(self.configuration.host)
-        if not self.configuration.proxy and not proxy_bypass(url.hostname):
-            self.configuration.proxy = getproxies().get(url.scheme)
-        self.configuration.client_session_kwargs = {
-            "trust_env": False,
-            "cookie_jar": aiohttp.DummyCookieJar(),
-        }
-        self.configuration.connection_pool_maxsize = 0
-        self._rest: Any = RESTClientObject(self.configuration)
+        server = urlsplit(self.configuration.host)
+        if not self.configuration.proxy and not proxy_bypass(server.hostname):
+            self.configuration.proxy = getproxies().get(server.scheme)
+        tls = RESTClientObject(self.configuration).ssl_context
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=tls, limit=0, keepalive_timeout=KEEP_ALIVE),
+            proxy=self.configuration.proxy,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            read_bufsize=READ_BUFFER,
+        )
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._rest.close()
+        await self._session.close()
 
     async def log_in(self) -> None:
         try:
@@ -94,13 +99,13 @@ class Client:
         retry: bool = True,
         **query: str | int,
     ) -> Json:
-        delays = list(RETRY_DELAYS) if retry else []
+        delays, limit = list(RETRY_DELAYS) if retry else [], aiohttp.ClientTimeout(timeout)
         while True:
             give_back = await self._slots.take(urgency)
             try:
                 if method != "GET" and urgency is not Urgency.NEVER_WAITS:
                     self.before_write()
-                async with self._send(method, path, body, accept, timeout, query) as reply:
+                async with self._send(method, path, body, accept, limit, query) as reply:
                     parsed: Json = orjson.loads(await reply.read())
                     return parsed
             except ApiError as error:
@@ -131,10 +136,10 @@ class Client:
             raise
         return True
 
-    async def delete(self, path: str, uid: str, urgency: Urgency = Urgency.NORMAL) -> None:
+    async def delete(self, path: str, uid: str) -> None:
         """Spares a later object of the same name. One that is gone already is no error."""
         try:
-            await self.call("DELETE", path, {"preconditions": {"uid": uid}}, urgency=urgency)
+            await self.call("DELETE", path, {"preconditions": {"uid": uid}})
         except ApiError as error:
             if not (error.not_found or error.conflict):
                 raise
@@ -172,20 +177,28 @@ class Client:
 
     @asynccontextmanager
     async def _send(
-        self, method: str, path: str, body: Json | None, accept: str, limit: object, query: Json
+        self,
+        method: str,
+        path: str,
+        body: Json | None,
+        accept: str,
+        timeout: aiohttp.ClientTimeout,  # noqa: ASYNC109 - aiohttp's own
+        query: Json,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        headers = {"Accept": accept, "User-Agent": "hpcjob"}
-        if method == "PATCH":
-            # Only built-in kinds know how to merge their lists.
-            strategy = "strategic-" if path.startswith("/api/") else ""
-            headers["Content-Type"] = f"application/{strategy}merge-patch+json"
+        headers = {"Accept": accept, "User-Agent": "hpcjob", "Content-Type": _format(method, path)}
         if token := await self.token():
             headers["Authorization"] = token
         url = self.configuration.host.rstrip("/") + path + (f"?{urlencode(query)}" if query else "")
         try:
             try:
-                sent = await self._rest.request(method, url, headers, body, _request_timeout=limit)
-                async with sent.response as reply:
+                async with self._session.request(
+                    method,
+                    URL(url, encoded=True),
+                    data=_encoded(body),
+                    headers=headers,
+                    timeout=timeout,
+                    server_hostname=self.configuration.tls_server_name,
+                ) as reply:
                     if reply.status >= 400:
                         raise await self._refusal(reply)
                     yield reply
@@ -210,6 +223,20 @@ class Client:
         if reply.status == 401:
             await self.log_in()
         return error
+
+
+def _format(method: str, path: str) -> str:
+    if method != "PATCH":
+        return "application/json"
+    # Only built-in kinds know how to merge their lists.
+    return f"application/{'strategic-' if path.startswith('/api/') else ''}merge-patch+json"
+
+
+def _encoded(body: Json | None) -> bytes | None:
+    try:
+        return None if body is None else orjson.dumps(body, option=orjson.OPT_NON_STR_KEYS)
+    except orjson.JSONEncodeError as error:
+        raise ApiError(HTTPStatus.BAD_REQUEST, f"a value cannot be sent as JSON: {error}") from None
 
 
 async def until_answered(ask: Callable[[], Awaitable[object]]) -> None:

@@ -1,7 +1,8 @@
 """Our own pods: which gang each belongs to, and how it is doing."""
 
-from dataclasses import dataclass, replace
 from enum import Enum, auto
+from sys import intern
+from typing import NamedTuple
 
 from hpcjob_operator.objects import (
     API_VERSION,
@@ -36,8 +37,7 @@ class State(Enum):
         return self not in (State.WAITING, State.RUNNING)
 
 
-@dataclass(frozen=True, slots=True)
-class GangPod:
+class GangPod(NamedTuple):
     uid: str
     name: str
     job: str
@@ -62,11 +62,11 @@ class GangPod:
     def following(self, earlier: "GangPod | None") -> "GangPod":
         """The first outcome stands: deleting a pod changes its exit codes, not what happened."""
         if earlier and earlier.state.final:
-            return replace(self, state=earlier.state, detail=earlier.detail)
+            return self._replace(state=earlier.state, detail=earlier.detail)
         return self
 
     def vanished(self) -> "GangPod":
-        gone = replace(self, state=State.DISRUPTED, detail="was deleted", live=False, gone=True)
+        gone = self._replace(state=State.DISRUPTED, detail="was deleted", live=False, gone=True)
         return gone.following(self)
 
 
@@ -89,11 +89,8 @@ def gang_pod(obj: Json) -> GangPod | None:
     if GANG_LABEL not in labels:
         return None
     owner = controller_of(obj)
-    group, index, gang = (
-        labels.get(GROUP_LABEL, ""),
-        labels.get(INDEX_LABEL, ""),
-        labels[GANG_LABEL],
-    )
+    group, index = labels.get(GROUP_LABEL, ""), labels.get(INDEX_LABEL, "")
+    gang = labels[GANG_LABEL]
     if (owner.get("apiVersion"), owner.get("kind")) != (API_VERSION, "HPCJob"):
         return None
     if not index.isdecimal() or metadata["name"] != pod_name(
@@ -104,13 +101,13 @@ def gang_pod(obj: Json) -> GangPod | None:
     return GangPod(
         uid=metadata["uid"],
         name=metadata["name"],
-        job=job_key(metadata["namespace"], owner["name"], owner["uid"]),
-        gang=gang,
+        job=intern(job_key(metadata["namespace"], owner["name"], owner["uid"])),
+        gang=intern(gang),
         attempt=labels.get(ATTEMPT_LABEL, ""),
-        group=group,
+        group=intern(group),
         ordinal=int(index),
         exclusive=dig(metadata, "annotations", EXCLUSIVE_ANNOTATION) == "true",
-        node=spec.get("nodeName"),
+        node=(node := spec.get("nodeName")) and intern(node),
         gated=(gated := {"name": GATE} in (spec.get("schedulingGates") or ())),
         released="nodeName" in spec or not (gated or spec.get("schedulerName") == SCHEDULER_NAME),
         unschedulable=condition(obj, "PodScheduled").get("reason") == "Unschedulable",

@@ -98,9 +98,8 @@ class Workloads:
 def _facts(obj: Json, node: str, ours: GangPod | None) -> Pod:
     member = None
     if ours:
-        member = Membership(
-            booking_key(ours.job, ours.gang), ours.group, ours.ordinal, ours.exclusive
-        )
+        gang = intern(booking_key(ours.job, ours.gang))
+        member = Membership(gang, ours.group, ours.ordinal, ours.exclusive)
     return Pod(intern(node), one_copy(requests_of(obj)), host_ports_of(obj["spec"]), member)
 
 
