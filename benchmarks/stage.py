@@ -14,7 +14,7 @@ from hpcjob_cli.sandbox.nodes import simulated_node
 from hpcjob_operator.kube.client import Client
 from hpcjob_operator.kube.paths import JOBS, NODES, PODS
 from hpcjob_operator.kube.slots import for_each
-from tests.harness.api import resource_of
+from tests.harness.api import path_of, resource_of
 from tests.manifests import hpcjob, template
 
 NAMESPACE = "default"
@@ -31,6 +31,10 @@ def node(number, **labels):
 
 def pod_template(gang, cpu=64, **spec):
     return template(cpu, labels={"bench": gang}, restartPolicy="Never", **spec)
+
+
+def row(*cells):
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 def spread(values, digits=0):
@@ -55,9 +59,9 @@ class Stage:
 
     async def _watch(self):
         """The server ends a watch that falls behind, so it is resumed."""
-        query = {"watch": "true", "fieldSelector": "spec.nodeName!=", "labelSelector": "bench"}
+        query = {"fieldSelector": "spec.nodeName!=", "labelSelector": "bench", "resourceVersion": 0}
         while True:
-            async for lines in self.client.lines(PODS.path(), 0, **query):
+            async for lines in self.client.lines(PODS.path(), 0, watch="true", **query):
                 for line in lines:
                     query["resourceVersion"] = _VERSION.search(line)[1].decode()
                     if line.startswith(b'{"type":"ADDED"'):
@@ -73,16 +77,12 @@ class Stage:
         return asyncio.wait_for(done, 120)
 
     async def create(self, obj, namespace=NAMESPACE):
-        resource = resource_of(obj)
-        cluster_wide = resource.plural in (
-            "namespaces",
-            "hpcpartitions",
-            "hpcreservations",
-            "priorityclasses",
-        )
-        return await self.client.call(
-            "POST", resource.path(None if cluster_wide else namespace), obj
-        )
+        return await self.client.call("POST", path_of(resource_of(obj), namespace), obj)
+
+    async def add_namespace(self, name):
+        await self.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+        account = f"/api/v1/namespaces/{name}/serviceaccounts/default"
+        await self.until(lambda: self.client.find(account))
 
     async def submit(self, gang, size, **spec):
         await self.create(hpcjob(gang, nodes=size, pod=pod_template(gang, **spec)))

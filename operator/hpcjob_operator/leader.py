@@ -21,6 +21,7 @@ from hpcjob_operator.kube.client import Client, until_answered
 from hpcjob_operator.kube.paths import Resource
 from hpcjob_operator.kube.watch import Receiver, Watch, by_uid
 from hpcjob_operator.objects import Json
+from hpcjob_operator.pacing import paced
 from hpcjob_operator.queries import Queries
 from hpcjob_operator.scheduler import Scheduler
 from hpcjob_operator.settings import Settings
@@ -55,6 +56,7 @@ class Leader:
 
     async def take_over(self, catch_signals: Callable[[], None]) -> None:
         """Decides nothing until every list has been read. Returns once it is scheduling."""
+        gc.disable()
         world, wake, lull = self._world, self._scheduler.wake, self._scheduler.lull
         watches = [Watch(self._client, *pair, wake) for pair in self._built_in_kinds().items()]
         kinds = [OwnKind(self._client, *pair, wake) for pair in self._own_kinds().items()]
@@ -68,8 +70,9 @@ class Leader:
             partial(self._ids.open, [job.id or 0 for job in self._listed.values()])
         )
         world.ledger.room.ports.cursor = self._ids.cursor
-        self._adopt_jobs()
+        await self._adopt_jobs()
         gc.freeze()
+        gc.enable()
         metrics.REGISTRY.register(metrics.Census(world))
         for loop in (
             self._scheduler.run(),
@@ -144,7 +147,7 @@ class Leader:
             job = self._listed[key_of(obj)] = Job.of(obj)
             job.update(obj)
 
-    def _adopt_jobs(self) -> None:
+    async def _adopt_jobs(self) -> None:
         """In the order in which they were placed: of two that conflict, the later is requeued."""
         world = self._world
         world.reconfigure(time())
@@ -158,7 +161,8 @@ class Leader:
                 job.version,
             )
 
-        for job in sorted(self._listed.values(), key=seniority):
+        jobs = sorted(self._listed.values(), key=seniority)
+        async for job in paced(jobs):
             self._controller.changed(job)
             if (hold := job.status.hold) and job.booking in world.queue.waiting:
                 with suppress(hostlist.HostlistError):
@@ -167,3 +171,4 @@ class Leader:
                     )
         self._listed.clear()
         self._caught_up = True
+        await self._controller.begin(jobs)

@@ -81,9 +81,8 @@ class Scheduler:
             world.reconfigure(time())
         if world.reconfigured:
             world.reconfigured = False
-            for job in list(world.jobs.values()):
-                if not job.status.phase.finished:
-                    self._controller.account(job)
+            for job in world.outdated():
+                self._controller.account(job)
 
     def _carry_out(self, decision: model.Decision) -> None:
         job = self._world.job_of(decision.job)

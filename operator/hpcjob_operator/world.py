@@ -13,7 +13,7 @@ from hpcjob_operator.api.status import Cause, Phase
 from hpcjob_operator.jobs.job import Job, new_gang
 from hpcjob_operator.jobs.quotas import Quotas
 from hpcjob_operator.jobs.transitions import Change, Event
-from hpcjob_operator.view.rulebook import Blocked, Rulebook
+from hpcjob_operator.view.rulebook import Blocked, Rulebook, Terms
 from hpcjob_operator.view.workloads import Workloads
 from hpcjob_selector import Group, Ledger, RecordError, Request, read_record
 from hpcjob_selector.queue import model
@@ -33,7 +33,7 @@ class World:
         self.jobs: dict[str, Job] = {}
         """By key. A deleted job stays for a while, for its pods' sake."""
         self.reconfigured = False
-        """Set when the rules have changed, until every job has been accounted for again."""
+        """Set when the rules have changed, until the outdated jobs are accounted for."""
         self.named: dict[tuple[str, str], Job] = {}
         self.quotas = Quotas(self.queue, self.job_of)
         self._followers: defaultdict[tuple[str, str], set[Job]] = defaultdict(set)
@@ -71,6 +71,16 @@ class World:
     def reconfigure(self, now: float) -> None:
         self.rulebook.changed, self.reconfigured = False, True
         self.queue.configure(self.rulebook.policies(), self.rulebook.windows.values(), now)
+
+    def outdated(self) -> list[Job]:
+        """The pending jobs, but for those that are queued on the terms that the rules now give."""
+        return [
+            job
+            for job in self.jobs.values()
+            if job.status.phase is Phase.PENDING
+            and job.blueprint
+            and not (job.booking in self.queue.waiting and job.terms == self._terms(job))
+        ]
 
     def account(self, job: Job, now: float) -> None:
         """Makes the queue and the ledger agree with the job's status."""
@@ -115,7 +125,7 @@ class World:
         self.queue.run(queued, job.placement, job.ends, vacate_by)
 
     def _as_running(self, job: Job) -> model.Job:
-        terms = job.blueprint and self.rulebook.terms(job.namespace, job.spec)
+        terms = job.blueprint and self._terms(job)
         return model.Job(
             key=job.booking,
             id=job.id or 0,
@@ -138,7 +148,11 @@ class World:
             return
         if job.booking not in self.queue.waiting:
             job.queued_at = monotonic()
+        job.terms = self._terms(job)
         self.queue.submit(found, now)
+
+    def _terms(self, job: Job) -> Terms | Blocked:
+        return self.rulebook.terms(job.namespace, job.spec)
 
     def _wants_nodes(self, job: Job, now: float) -> bool:
         status = job.status
@@ -154,7 +168,7 @@ class World:
             absent = [name for name in unmet if (job.namespace, name) not in self.named]
             note = f" (no job is named {' or '.join(absent)} yet)" if absent else ""
             return Blocked(Cause.DEPENDENCY, f"it waits for {', '.join(unmet)} to end{note}")
-        terms = self.rulebook.terms(job.namespace, job.spec)
+        terms = self._terms(job)
         if isinstance(terms, Blocked):
             return terms
         return job.plans.obstacle or model.Job(

@@ -56,6 +56,8 @@ class Ledger:
         """Rows on which something happened that could let a job start. The planner clears it."""
         self.node_changes = 0
         """Counts the changes that could let a job fit that never did."""
+        self._booked = self.room.copy()
+        """The bookings alone, charged to nodes that have nothing."""
         self._pods: dict[Hashable, Pod] = {}
         self._members: dict[str, dict[Hashable, Pod]] = {}
         self._uncovered: set[str] = set()
@@ -104,6 +106,7 @@ class Ledger:
         booking = Booking(placement, self._claim_rows(placement.nodes))
         with self._recharging(gang):
             self.bookings[gang] = booking
+        charge_bookings(self._booked, [booking], 1)
         for position, cores in placement.shared_cores.items():
             self._shared_cores[int(booking.rows[position])][gang] = cores
 
@@ -113,6 +116,7 @@ class Ledger:
             return
         with self._recharging(gang):
             del self.bookings[gang]
+        charge_bookings(self._booked, [booking], -1)
         self._charges[booking.rows] -= 1
         for row in booking.rows[list(booking.placement.shared_cores)].tolist():
             del self._shared_cores[row][gang]
@@ -122,13 +126,7 @@ class Ledger:
 
     def conflicts(self, placement: Placement) -> bool:
         """Whether a placement made elsewhere takes what a booking here holds."""
-        known = [name for name in placement.nodes if name in self.inventory.row_of]
-        if not self.room.tenants[self.inventory.rows_of(known)].any():
-            return False
-        booked = Room(
-            self.inventory.allocatable.resized(self.inventory.size), *self._nobody(), PortTable()
-        )
-        charge_bookings(booked, list(self.bookings.values()), 1)
+        booked, allocatable = self._booked, self.inventory.allocatable
         for share in placement.shares:
             for entry, position in enumerate(share.positions.tolist()):
                 row = self.inventory.row_of.get(placement.nodes[position])
@@ -140,7 +138,10 @@ class Ledger:
                     or booked.owners[row]
                     or placement.shared_cores[position] & self.cores_taken(row)
                     or row in booked.ports.rows_clashing(ports)
-                    or any(held[entry] > booked.free[r][row] for r, held in share.held.items())
+                    or any(
+                        held[entry] > allocatable[resource][row] + booked.free[resource][row]
+                        for resource, held in share.held.items()
+                    )
                 ):
                     return True
         return False
@@ -150,8 +151,8 @@ class Ledger:
 
     def ideal_room(self) -> Room:
         """The cluster with nothing running and nothing out of order."""
-        ports = PortTable(self.room.ports.reservable)
-        return Room(self.inventory.allocatable, *self._nobody(), ports, ideal=True)
+        nobody, ports = padded(NO_ROWS, self.inventory.size), PortTable(self.room.ports.reservable)
+        return Room(self.inventory.allocatable, nobody, nobody.copy(), ports, ideal=True)
 
     def leaving(self) -> list[str]:
         """The gangs that are released, but whose pods are still there."""
@@ -163,9 +164,6 @@ class Ledger:
         for gang in self._uncovered.intersection(gangs):
             for pod in self._members[gang].values():
                 self._charge_pod(room, pod, step)
-
-    def _nobody(self) -> tuple[Ints, Ints]:
-        return padded(NO_ROWS, self.inventory.size), padded(NO_ROWS, self.inventory.size)
 
     @contextmanager
     def _recharging(self, gang: str) -> Iterator[None]:
@@ -231,6 +229,7 @@ class Ledger:
         if self.inventory.full:
             self.inventory.make_room(self._charges)
             self.room = self.room.copy(self.inventory.size)
+            self._booked = self._booked.copy(self.inventory.size)
             self.without_jobs = self.without_jobs.resized(self.inventory.size)
             self._charges = padded(self._charges, self.inventory.size)
         return self.inventory.add_row(name)

@@ -17,22 +17,19 @@ from hpcjob_operator.objects import GANG_LABEL, GROUP_LABEL, INDEX_LABEL, JOB_LA
 from hpcjob_selector import read_record
 
 _CLUSTER_WIDE = (
-    *(
-        "nodes",
-        "namespaces",
-        "hpcpartitions",
-        "hpcreservations",
-        "priorityclasses",
-        "runtimeclasses",
-    ),
-    *(
-        "persistentvolumes",
-        "storageclasses",
-        "clusterrolebindings",
-        "deviceclasses",
-        "resourceslices",
-    ),
-    *("validatingadmissionpolicies", "validatingadmissionpolicybindings"),
+    "clusterrolebindings",
+    "deviceclasses",
+    "hpcpartitions",
+    "hpcreservations",
+    "namespaces",
+    "nodes",
+    "persistentvolumes",
+    "priorityclasses",
+    "resourceslices",
+    "runtimeclasses",
+    "storageclasses",
+    "validatingadmissionpolicies",
+    "validatingadmissionpolicybindings",
 )
 
 
@@ -51,6 +48,10 @@ def resource_of(obj):
         kind[:-1] + "ies" if kind.endswith("y") else kind + ("es" if kind.endswith("s") else "s")
     )
     return Resource(obj["apiVersion"], plural)
+
+
+def path_of(resource, namespace, *name):
+    return resource.path(None if resource.plural in _CLUSTER_WIDE else namespace, *name)
 
 
 def hpcjob_command(*arguments, kubeconfig=os.devnull, **options):
@@ -92,8 +93,7 @@ class Cluster:
         return reply.json() if "json" in reply.headers["Content-Type"] else reply.text
 
     def path(self, resource, *name, namespace=None):
-        scope = None if resource.plural in _CLUSTER_WIDE else namespace or self.namespace
-        return resource.path(scope, *name)
+        return path_of(resource, namespace or self.namespace, *name)
 
     def create(self, *objects, **query):
         for obj in objects:

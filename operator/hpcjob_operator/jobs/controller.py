@@ -25,6 +25,7 @@ from hpcjob_operator.kube.client import Client
 from hpcjob_operator.kube.errors import ApiError
 from hpcjob_operator.kube.paths import JOBS
 from hpcjob_operator.objects import Json
+from hpcjob_operator.pacing import paced
 from hpcjob_operator.view.gangs import GangPod, State
 from hpcjob_operator.world import World
 
@@ -54,6 +55,12 @@ class Controller:
         self.on_accounted: Callable[[Job], None] = lambda job: None
         world.workloads.on_gang_pod = self._on_gang_pod
         world.workloads.on_node_removed = self._on_node_removed
+
+    async def begin(self, jobs: list[Job]) -> None:
+        """Gives each job its first turn."""
+        self._turns.begun = True
+        async for job in paced(jobs):
+            self.poke(job)
 
     def observe(self, obj: Json) -> None:
         job = self._world.jobs.get(key_of(obj)) or Job.of(obj)

@@ -17,7 +17,7 @@ from hpcjob_operator.jobs.liveness import Vigil
 from hpcjob_operator.jobs.transitions import Change
 from hpcjob_operator.objects import API_VERSION, CANCEL_ANNOTATION, Json, dig
 from hpcjob_operator.view.gangs import booking_key, job_key
-from hpcjob_operator.view.rulebook import Blocked
+from hpcjob_operator.view.rulebook import Blocked, Terms
 from hpcjob_selector import Placement
 
 _LETTERS = "bcdfghjklmnpqrstvwxz2456789"
@@ -74,6 +74,8 @@ class Job:
     record: Json | None = None
     """The stored form of `placement`."""
     start: Start | None = None
+    terms: Terms | Blocked | None = None
+    """What the rules said when it was last queued."""
     blocked: Blocked | None = None
     verdict: Change | None = None
     """Decided, and not yet written."""

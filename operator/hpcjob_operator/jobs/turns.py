@@ -21,6 +21,8 @@ class Turns:
     def __init__(self, step: Callable[[Job], Awaitable[bool]], spawn: Spawn) -> None:
         """`step` is repeated for as long as it returns true."""
         self._step, self._spawn = step, spawn
+        self.begun = False
+        """Until then pokes are dropped: no job may act before all are accounted for."""
         self._at_work: dict[Job, bool] = {}
         """True if the job has been poked since its step began."""
         self._timers: dict[Job, asyncio.TimerHandle] = {}
@@ -28,6 +30,8 @@ class Turns:
 
     def poke(self, job: Job, delay: float = 0) -> None:
         """Has the job looked at, after `delay` at the latest."""
+        if not self.begun:
+            return
         if delay <= 0:
             if job not in self._at_work:
                 self._spawn(self._work(job))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hpcjob_selector.arrays import Bools, Floats, Ints
-from hpcjob_selector.bisection import last_true
+from hpcjob_selector.bisection import first_true
 from hpcjob_selector.ledger import Ledger
 from hpcjob_selector.queue.barriers import Barrier, open_at
 from hpcjob_selector.queue.model import Running
@@ -55,15 +55,14 @@ class Forecast:
         times = self._times(barriers)
         slots: dict[int, Slot | None] = {}
 
-        def fits(back: int) -> bool:
-            slots[back] = self.at(times[-1 - back], [], liked)
-            return slots[back] is not None
+        def fits(at: int) -> bool:
+            slots[at] = self.at(times[at], [], liked)
+            return slots[at] is not None
 
-        back = last_true(0, len(times) - 1, fits)
-        if back is None or not barriers:
-            return None if back is None else slots[back]
+        first = first_true(len(times), fits)
+        if first is None or not barriers:
+            return None if first is None else slots[first]
         # With barriers a later time can be worse, so there is no bisecting.
-        first = len(times) - 1 - back
         ends = {barrier.until for barrier in barriers if barrier.until >= times[first]}
         tried = sorted({*times[first : first + TIMES_TRIED_AROUND_BARRIERS], *ends, *times[-2:]})
         return next(filter(None, (self.at(time, barriers, liked) for time in tried)), None)

@@ -54,10 +54,12 @@ class Queue:
         by_name = {policy.partition.name: policy for policy in policies}
         for key in [key for key, e in self.waiting.items() if e.job.partition not in by_name]:
             self.withdraw(key)
+        kept = {name for name, old in self.policies.items() if by_name.get(name) == old}
         self.policies, self.calendar = by_name, Calendar(self.ledger.inventory, windows)
         self._capacities.clear()
         for entry in self.waiting.values():
-            entry.selector = self.selector_for(entry.job, now)
+            if entry.job.partition not in kept:
+                entry.selector = self.selector_for(entry.job, now)
         self.denied.clear()
         self.wake(self.lanes.values())
 

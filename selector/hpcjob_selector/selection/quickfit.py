@@ -34,6 +34,8 @@ def run_checks(site: Site, set_of: Ints, sets: int) -> list[Check]:
     bins = set_of + 1
 
     def summed(values: Ints | Bools) -> Floats:
+        if sets == 1:
+            return np.array([values.sum()], float)
         return np.bincount(bins, values, sets + 1)[1:].astype(float)
 
     masks = [eligibility.eligible(site.inventory, site.request, g, room, among) for g in groups]
