@@ -3,13 +3,12 @@
 import argparse
 import asyncio
 import json
-import sys
 from itertools import cycle
 from random import Random
 from statistics import median, quantiles
 from time import perf_counter
 
-from benchmarks.stage import NAMESPACE, Stage, node, pod_template, row
+from benchmarks.stage import HPCJOB, NAMESPACE, Stage, node, pod_template, row
 from hpcjob_cli.sandbox.nodes import Kubelets, pod_status
 from hpcjob_operator.kube.paths import JOBS, NODES, PODS
 from hpcjob_operator.kube.slots import for_each
@@ -38,11 +37,7 @@ async def singles(stage, name, count):
     for number in range(count):
         gang = f"{name}-{number}"
         times.append(await stage.time(submitter(stage, "free"), {gang: 8}))
-        await stage.client.call("DELETE", JOBS.path(NAMESPACE, gang))
-        at_once = {"gracePeriodSeconds": 0}
-        await stage.client.call(
-            "DELETE", PODS.path(NAMESPACE), at_once, labelSelector=f"bench={gang}"
-        )
+        await stage.remove(gang)
         await asyncio.sleep(0.15)
     return times[3:]
 
@@ -150,13 +145,8 @@ async def hand_overs(stage, count=11):
 async def commands(stage):
     job = json.dumps(hpcjob("what-if", nodes=64, pod=pod_template("what-if"))).encode()
     for command in ("queue", "nodes", "explain waiting-77", "plan -"):
-        began, options = perf_counter(), (f"--kubeconfig={stage.plane.kubeconfig}", "-n", OTHERS)
-        process = await asyncio.create_subprocess_exec(
-            sys.executable, "-m", "hpcjob_cli", *command.split(), *options, stdin=-1, stdout=-1
-        )
-        await process.communicate(job)
-        assert process.returncode == 0
-        row(f"`hpcjob {command.split()[0]}`", f"{perf_counter() - began:.1f} s")
+        took = await stage.run(*HPCJOB, *command.split(), "-n", OTHERS, given=job)
+        row(f"`hpcjob {command.split()[0]}`", f"{took:.1f} s")
 
 
 async def amid_changes(stage, own):

@@ -3,10 +3,12 @@
 import asyncio
 import os
 import re
+import sys
 from collections import Counter
 from contextlib import asynccontextmanager
 from pathlib import Path
 from statistics import median
+from subprocess import PIPE
 from time import perf_counter
 
 from hpcjob_cli.sandbox.control_plane import ControlPlane
@@ -18,6 +20,7 @@ from tests.harness.api import path_of, resource_of
 from tests.manifests import hpcjob, template
 
 NAMESPACE = "default"
+HPCJOB = (sys.executable, "-m", "hpcjob_cli")
 _VERSION = re.compile(rb'"resourceVersion":"([0-9]+)"')
 _GANG = re.compile(rb'"bench":"([^"]+)"')
 
@@ -87,6 +90,12 @@ class Stage:
     async def submit(self, gang, size, **spec):
         await self.create(hpcjob(gang, nodes=size, pod=pod_template(gang, **spec)))
 
+    async def remove(self, gang, namespace=NAMESPACE):
+        """With its pods, since there is no kubelet to confirm their end."""
+        await self.client.call("DELETE", JOBS.path(namespace, gang))
+        at_once, selector = {"gracePeriodSeconds": 0}, f"bench={gang}"
+        await self.client.call("DELETE", PODS.path(namespace), at_once, labelSelector=selector)
+
     async def time(self, submit, gangs):
         """Milliseconds from submission until every pod of every gang is seen bound."""
         waits = [self.all_bound(gang, pods) for gang, pods in gangs.items()]
@@ -94,6 +103,16 @@ class Stage:
         await for_each(gangs.items(), lambda item: submit(*item))
         await asyncio.gather(*waits)
         return (perf_counter() - began) * 1000
+
+    async def run(self, *command, given=b""):
+        """Seconds that the command takes against this cluster."""
+        began, kubeconfig = perf_counter(), f"--kubeconfig={self.plane.kubeconfig}"
+        process = await asyncio.create_subprocess_exec(
+            *command, kubeconfig, stdin=PIPE, stdout=PIPE
+        )
+        await process.communicate(given)
+        assert process.returncode == 0, command
+        return perf_counter() - began
 
     async def until(self, look, every=0.05):
         while True:

@@ -9,10 +9,11 @@ from typing import TypeVar
 
 from hpcjob_cli.errors import UserError
 from hpcjob_cli.target import Target
+from hpcjob_operator.api.phases import Phase
 from hpcjob_operator.kube.client import Client
 from hpcjob_operator.kube.errors import ApiError, ConfigError
 from hpcjob_operator.kube.paths import JOBS, QUERIES
-from hpcjob_operator.objects import API_VERSION, Json
+from hpcjob_operator.objects import API_VERSION, Json, dig
 
 Result = TypeVar("Result")
 
@@ -51,6 +52,10 @@ def bare_name(job: str) -> str:
     if not (name := job.rpartition("/")[2].strip().lower()):
         raise UserError("the job's name is empty")
     return name
+
+
+def phase_of(job: Json) -> Phase:
+    return Phase(dig(job, "status", "phase") or Phase.PENDING)
 
 
 async def get_job(client: Client, name: str) -> Json:

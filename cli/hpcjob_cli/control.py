@@ -1,13 +1,13 @@
 """`hpcjob cancel`, `suspend` and `resume`."""
 
-from hpcjob_cli.cluster import bare_name, get_job, in_plain_words, session
+from hpcjob_cli.cluster import bare_name, get_job, in_plain_words, phase_of, session
 from hpcjob_cli.errors import UserError
 from hpcjob_cli.render.text import print_json, say
 from hpcjob_cli.target import Target
 from hpcjob_operator.kube.client import METADATA_ONLY, Client
 from hpcjob_operator.kube.errors import ApiError
 from hpcjob_operator.kube.paths import JOBS
-from hpcjob_operator.objects import CANCEL_ANNOTATION, Json, dig
+from hpcjob_operator.objects import CANCEL_ANNOTATION, Json
 
 _ACTIONS: dict[str, tuple[str, Json]] = {
     "cancel": ("cancelled", {"metadata": {"annotations": {CANCEL_ANNOTATION: "true"}}}),
@@ -24,8 +24,7 @@ def run(target: Target, verb: str, jobs: list[str], as_json: bool) -> None:
     async def change_each(client: Client) -> None:
         for name in map(bare_name, jobs):
             try:
-                phase = dig(await get_job(client, name), "status", "phase")
-                if phase in ("Succeeded", "Failed"):
+                if (phase := phase_of(await get_job(client, name))).finished:
                     raise UserError(f"{name} has already {phase.lower()}")
                 await client.call("PATCH", JOBS.path(client.namespace, name), patch)
                 changed.append(name)

@@ -4,7 +4,7 @@ import asyncio
 import json
 import sys
 
-from hpcjob_cli.cluster import bare_name, get_job, session
+from hpcjob_cli.cluster import bare_name, get_job, phase_of, session
 from hpcjob_cli.errors import UserError
 from hpcjob_cli.render.text import harmless, warn
 from hpcjob_cli.target import Target
@@ -54,7 +54,7 @@ class _Logs:
             for stream in streams.values():
                 if stream.done():
                     stream.result()
-            if dig(job, "status", "phase") in ("Succeeded", "Failed"):
+            if phase_of(job).finished:
                 break
             await asyncio.sleep(LOOK_EVERY)
         if not streams:
@@ -118,7 +118,5 @@ def _most_telling(pod: Json) -> str:
 
 
 def _why_no_pods(job: Json) -> str:
-    phase, message = dig(job, "status", "phase") or "Pending", dig(job, "status", "message")
-    return f"{job['metadata']['name']} has no pods: it is {phase}" + (
-        f" ({message})" if message else ""
-    )
+    said = f"{job['metadata']['name']} has no pods: it is {phase_of(job)}"
+    return f"{said} ({message})" if (message := dig(job, "status", "message")) else said

@@ -6,7 +6,7 @@ from functools import partial
 from math import inf
 from time import time
 
-from hpcjob_cli.cluster import ask, in_plain_words, session
+from hpcjob_cli.cluster import ask, in_plain_words, phase_of, session
 from hpcjob_cli.errors import UserError
 from hpcjob_cli.render.text import console, print_json, say, show_table, span_of_time, warn, when
 from hpcjob_cli.target import Target
@@ -18,6 +18,7 @@ from hpcjob_operator.objects import Json, dig
 WATCH_EVERY = 2
 PATIENCE = 3
 _PHASES = ("Running", "Starting", "Pending", "Suspended", "Succeeded", "Failed")
+_HEADS = ["ID", "NAME", "PARTITION", "PHASE", "NODES", "TIME", "LIMIT", "START", "NODELIST(REASON)"]
 
 
 def run(target: Target, everywhere: bool, finished: bool, watch: bool, as_json: bool) -> None:
@@ -56,7 +57,7 @@ async def listing(client: Client, everywhere: bool, finished: bool) -> list[Json
     jobs.sort(
         key=lambda job: (_PHASES.index(job["phase"]), job["position"] or inf, job["jobId"] or inf)
     )
-    return [job for job in jobs if finished or job["phase"] not in ("Succeeded", "Failed")]
+    return [job for job in jobs if finished or not job["phase"].finished]
 
 
 async def _positions(client: Client) -> dict[int, int]:
@@ -76,7 +77,7 @@ def _summary(job: Json) -> Json:
     return {
         "namespace": metadata["namespace"],
         "name": metadata["name"],
-        "phase": status.get("phase", "Pending"),
+        "phase": phase_of(job),
         "partition": status.get("partition") or job["spec"].get("partition"),
         "timeLimit": status.get("timeLimit") or job["spec"].get("timeLimit"),
         "size": "+".join(map(_size, job["spec"]["groups"])),
@@ -99,17 +100,8 @@ def show_jobs(jobs: list[Json], namespaces: bool = False, most: int | None = Non
     if not jobs:
         say("No jobs are running or waiting.")
         return
-    heads = ["NAMESPACE"] * namespaces + [
-        "ID",
-        "NAME",
-        "PARTITION",
-        "PHASE",
-        "NODES",
-        "TIME",
-        "LIMIT",
-    ]
     rows = [[job["namespace"]] * namespaces + _cells(job) for job in jobs[:most]]
-    show_table([*heads, "START", "NODELIST(REASON)"], rows)
+    show_table(["NAMESPACE"] * namespaces + _HEADS, rows)
     if len(rows) < len(jobs):
         say(f"and {len(jobs) - len(rows)} more")
 

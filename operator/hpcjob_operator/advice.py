@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import inf
 
-from hpcjob_operator.api.base import duration
+from hpcjob_operator.api.durations import duration
 from hpcjob_selector import Group, Request, Span
 from hpcjob_selector.bisection import last_true
 from hpcjob_selector.queue.model import Job

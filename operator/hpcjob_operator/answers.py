@@ -8,7 +8,7 @@ from time import time
 import numpy as np
 
 from hpcjob_operator.advice import advice
-from hpcjob_operator.api.status import Cause, Phase
+from hpcjob_operator.api.phases import Cause, Phase
 from hpcjob_operator.jobs.job import Job
 from hpcjob_operator.objects import Json, timestamp
 from hpcjob_operator.view.rulebook import Blocked
@@ -86,7 +86,7 @@ def _with_pause(job: Job, found: Outlook, now: float) -> Outlook:
     """Counts in that the job is suspended, or backs off."""
     until, cause = inf, Reason(Cause.SUSPENDED, "it is suspended: resume it")
     if not job.spec.suspend:
-        until = job.status.retry_after.timestamp() if job.status.retry_after else now
+        until = job.status.backs_off_until
         cause = Reason(job.status.reason, f"it backs off after a setback: {job.status.message}")
     if found.verdict is Verdict.NEVER or until <= now:
         return found

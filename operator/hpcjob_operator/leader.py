@@ -56,7 +56,7 @@ class Leader:
 
     async def take_over(self, catch_signals: Callable[[], None]) -> None:
         """Decides nothing until every list has been read. Returns once it is scheduling."""
-        gc.disable()
+        gc.disable()  # What the lists leave behind stays, so there is nothing to find in it.
         world, wake, lull = self._world, self._scheduler.wake, self._scheduler.lull
         watches = [Watch(self._client, *pair, wake) for pair in self._built_in_kinds().items()]
         kinds = [OwnKind(self._client, *pair, wake) for pair in self._own_kinds().items()]
@@ -99,11 +99,8 @@ class Leader:
             work.close()  # The group is shutting down, and a last event or timer came in.
 
     def _built_in_kinds(self) -> dict[Resource, Receiver]:
-        workloads, rulebook, quotas = (
-            self._world.workloads,
-            self._world.rulebook,
-            self._world.quotas,
-        )
+        world = self._world
+        workloads, rulebook, quotas = world.workloads, world.rulebook, world.quotas
         return {
             paths.NODES: Receiver(workloads.put_node, workloads.drop_node),
             paths.PODS: Receiver(workloads.put_pod, workloads.drop_pod, by_uid),

@@ -9,7 +9,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from hpcjob_operator.answers import node_states
-from hpcjob_operator.api.status import Cause, Phase
+from hpcjob_operator.api.phases import Cause, Phase
 from hpcjob_operator.world import World
 from hpcjob_selector.amounts import CPU, MEMORY, MILLI, is_device, total
 

@@ -6,7 +6,7 @@ from math import inf
 from time import monotonic, time
 
 from hpcjob_operator import metrics
-from hpcjob_operator.api.status import Cause
+from hpcjob_operator.api.phases import Cause
 from hpcjob_operator.jobs import refusals
 from hpcjob_operator.jobs.controller import Controller
 from hpcjob_operator.jobs.ids import Ids

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
 from hpcjob_operator.answers import node_states
-from hpcjob_operator.api.base import seconds
+from hpcjob_operator.api.durations import seconds
 from hpcjob_operator.api.partition import (
     PartitionSpec,
     PartitionStatus,
@@ -142,8 +142,6 @@ class Standing:
 
 def _ready(stored: Json, problems: list[Problem]) -> list[Condition]:
     earlier = _CONDITIONS.validate_python(dig(stored, "conditions") or [], extra="ignore")
-    reason, message = (
-        problems[0][0] if problems else "Ready",
-        "; ".join(text for _, text in problems),
-    )
+    reason = problems[0][0] if problems else "Ready"
+    message = "; ".join(text for _, text in problems)
     return [condition(earlier, "Ready", not problems, reason, message, time())]

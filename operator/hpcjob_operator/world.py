@@ -9,7 +9,7 @@ from math import inf
 from time import monotonic
 
 from hpcjob_operator.api.job import Dependency
-from hpcjob_operator.api.status import Cause, Phase
+from hpcjob_operator.api.phases import Cause, Phase
 from hpcjob_operator.jobs.job import Job, new_gang
 from hpcjob_operator.jobs.quotas import Quotas
 from hpcjob_operator.jobs.transitions import Change, Event
@@ -93,11 +93,12 @@ class World:
             self.release(job)
             self._enqueue(job, now)
 
-    def release(self, job: Job) -> None:
+    def release(self, job: Job, verdict: Change | None = None) -> None:
         """Ends the booking, if there is one. Whatever pods it had are strays from now on."""
         if job.placement:
             self.queue.finish(job.booking)
-            job.placement = job.record = job.start = job.verdict = job.vigil = None
+            job.placement = job.record = job.start = job.vigil = None
+            job.verdict = verdict
             job.gang, job.refused_since, job.queued_at = new_gang(), inf, monotonic()
             job.released.clear()
 
@@ -160,8 +161,7 @@ class World:
             return False
         if not job.blueprint or job.id is None or job.spec.suspend:
             return False
-        backing_off = status.retry_after and status.retry_after.timestamp() > now
-        return not backing_off and job.plans.survey_due > -inf
+        return status.backs_off_until <= now and job.plans.survey_due > -inf
 
     def as_waiting(self, job: Job) -> model.Job | Blocked:
         if unmet := [other.job for other in self.unmet_dependencies(job)]:

@@ -136,6 +136,13 @@ def test_a_job_that_breaks_the_planner_stops_no_other(cluster):
     cluster.run(hpcjob("fine", nodes=2))
 
 
+def test_a_number_too_large_to_send_fails_the_job_and_frees_its_nodes(cluster):
+    cluster.add_nodes(leaves(1))
+    cluster.create(hpcjob("huge", nodes=1, pod=template(activeDeadlineSeconds=1e20)))
+    cluster.wait("huge", "Failed", reason="Invalid", says="64-bit")
+    cluster.run(hpcjob("next", nodes=1))
+
+
 def test_a_record_too_large_to_store_is_refused_before_any_pod_is_made(cluster, proxy):
     long = ".".join(["n" * 60] * 4)
     cluster.add_nodes(

@@ -322,6 +322,25 @@ def test_no_field_gets_a_job_around_its_partitions_rules(cluster):
     cluster.wait("over", "Running")
 
 
+def test_a_change_of_the_rules_reaches_jobs_that_already_wait(cluster):
+    cluster.add_nodes(leaves(1))
+    default_partition(cluster)
+    window = {"type": "Access", "nodeList": "n1", "start": soon(days=9), "duration": "1h"}
+    cluster.create(ours("HPCReservation", "course", **window))
+    cluster.run(hpcjob("running", nodes=1))
+    cluster.queue(hpcjob("long", nodes=1, timeLimit="2h"))
+    cluster.queue(hpcjob("reserved", nodes=1, timeLimit="1h", reservation="course"))
+    cluster.queue(hpcjob("plain", nodes=1))
+    cluster.patch(PARTITIONS, "main", spec={"maxTimeLimit": "1h"})
+    cluster.wait("long", reason="Forbidden", says="at most 1h")
+    cluster.delete(RESERVATIONS, "course")
+    cluster.wait("reserved", reason="Reservation", says="no usable HPCReservation")
+    cluster.delete(PARTITIONS, "main")
+    cluster.wait("plain", partition="default")
+    cluster.finish("running")
+    cluster.wait("long", "Running")
+
+
 def test_a_partition_reports_its_load_and_what_is_misconfigured(cluster):
     cluster.add_nodes(leaves(3))
     default_partition(cluster)

@@ -7,7 +7,7 @@ import typer.main
 
 from hpcjob_cli.main import app
 from hpcjob_operator.api.crds import definitions
-from hpcjob_operator.api.status import Cause
+from hpcjob_operator.api.phases import Cause
 from hpcjob_operator.view.nodes import SCHEMES
 from tests import manual
 from tests.builders import flat

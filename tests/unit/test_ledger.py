@@ -142,6 +142,15 @@ def test_taking_gangs_out_of_a_copy_of_the_room_equals_their_leaving(seed):
         assert counted(ledger, room) == truth.recount(), step
 
 
+def test_records_that_share_a_node_conflict_only_beyond_its_capacity():
+    ledger = Ledger([node("n1", cpus=1)])
+    first, small, large = (select(ledger, job(shared(1, cpus=c))) for c in (0.5, 0.5, 0.6))
+    ledger.book("first", first)
+    assert (ledger.conflicts(small), ledger.conflicts(large)) == (False, True)
+    ledger.release("first")
+    assert not ledger.conflicts(large)
+
+
 def test_a_repeated_event_changes_nothing_and_frees_nothing():
     ledger = Ledger([node("n1")])
     ledger.set_pod("a", Pod("n1", cpu(1)))

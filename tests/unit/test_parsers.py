@@ -10,8 +10,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from hpcjob_cli.importers import slurm
 from hpcjob_cli.importers.fabric import TopologyError
-from hpcjob_cli.render.text import harmless
-from hpcjob_operator.api.base import Duration, duration, seconds
+from hpcjob_cli.render.text import harmless, span_of_time
+from hpcjob_operator.api.base import Duration
+from hpcjob_operator.api.durations import duration, seconds
 from hpcjob_operator.view.quantity import QuantityError, parse_quantity
 from hpcjob_selector import Allocation, RecordError, read_record
 from hpcjob_selector.record.hostlist import HostlistError, expand
@@ -117,6 +118,11 @@ def test_a_trace_falls_back_on_allocated_processors_and_counts_what_it_drops():
 
 def test_durations_go_both_ways():
     assert (seconds("1d2h3m4s"), duration(93_784), duration(0)) == (93_784, "1d2h3m4s", "0s")
+
+
+def test_a_span_of_time_is_shown_to_two_units():
+    shown = [span_of_time(total) for total in (-1, 59.4, 61, 3659, 12_001, 93_784)]
+    assert shown == ["0s", "59s", "1m1s", "1h", "3h20m", "1d2h"]
 
 
 def test_control_characters_are_shown_and_not_obeyed():

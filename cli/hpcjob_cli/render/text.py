@@ -5,14 +5,16 @@ import re
 import sys
 from collections.abc import Sequence
 from datetime import datetime
+from itertools import pairwise
 
 from rich.console import Console
 from rich.text import Text
 
+from hpcjob_operator.api.durations import UNITS, duration
+
 console = Console(markup=False, highlight=False, emoji=False)
 
 _CONTROLS = re.compile(r"(\x1b\[[0-9;]*m)|[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
-_UNITS = (("d", 86_400), ("h", 3600), ("m", 60), ("s", 1))
 
 
 def harmless(text: str, keep_colours: bool = False) -> str:
@@ -58,13 +60,9 @@ def shortened(text: str, most: int) -> str:
 
 def span_of_time(seconds: float) -> str:
     """To two units: 3h20m."""
-    left = max(round(seconds), 0)
-    parts: list[str] = []
-    for unit, size in _UNITS:
-        count, left = divmod(left, size)
-        if count or parts:
-            parts.append(f"{count}{unit}" if count else "")
-    return "".join(parts[:2]) or "0s"
+    whole = max(round(seconds), 0)
+    finest = next((small for large, small in pairwise(UNITS.values()) if whole >= large), 1)
+    return duration(whole - whole % finest)
 
 
 def when(timestamp: str) -> str:

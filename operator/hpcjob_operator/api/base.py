@@ -19,6 +19,7 @@ from pydantic import (
 )
 from pydantic_core import CoreSchema, core_schema
 
+from hpcjob_operator.api.durations import seconds
 from hpcjob_operator.objects import Json
 from hpcjob_selector import Span
 from hpcjob_selector.record.allocation import Model
@@ -26,8 +27,6 @@ from hpcjob_selector.request import MAX_PODS
 
 VALIDATIONS = "x-kubernetes-validations"
 OPAQUE = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-
-_SECONDS = {"d": 86_400, "h": 3600, "m": 60, "s": 1}
 
 
 class Check(NamedTuple):
@@ -119,18 +118,6 @@ Hostlist = Annotated[
         65_536,
     ),
 ]
-
-
-def seconds(duration: str) -> int:
-    return sum(int(n) * _SECONDS[unit] for n, unit in re.findall("([0-9]+)(.)", duration))
-
-
-def duration(total: float) -> str:
-    parts, left = [], int(total)
-    for unit, size in _SECONDS.items():
-        count, left = divmod(left, size)
-        parts += [f"{count}{unit}"] * bool(count)
-    return "".join(parts) or "0s"
 
 
 def not_zero(field: str, attribute: str) -> Check:

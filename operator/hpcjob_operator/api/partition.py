@@ -13,9 +13,9 @@ from hpcjob_operator.api.base import (
     LabelKey,
     ObjectName,
     Selector,
-    duration,
     not_zero,
 )
+from hpcjob_operator.api.durations import duration
 from hpcjob_operator.api.status import Condition, Time
 from hpcjob_selector.queue.model import DEFAULT_STARVATION_AFTER, Order
 from hpcjob_selector.record.allocation import Model

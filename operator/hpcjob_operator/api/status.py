@@ -1,10 +1,11 @@
 """HPCJob's status: all that the operator needs to carry on after a restart."""
 
-from enum import StrEnum
+from math import inf
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, AwareDatetime, Field, PlainSerializer, WithJsonSchema
 
+from hpcjob_operator.api.phases import Phase
 from hpcjob_operator.objects import Json
 from hpcjob_operator.sharing import one_copy
 from hpcjob_selector.record.allocation import Model
@@ -16,50 +17,6 @@ Time = Annotated[
 ]
 Text = Annotated[str, AfterValidator(one_copy)]
 """A message stands in the status twice, and in many jobs' alike."""
-
-
-class Phase(StrEnum):
-    PENDING = "Pending"
-    STARTING = "Starting"
-    RUNNING = "Running"
-    SUSPENDED = "Suspended"
-    SUCCEEDED = "Succeeded"
-    FAILED = "Failed"
-
-    @property
-    def holds_nodes(self) -> bool:
-        return self in (Phase.STARTING, Phase.RUNNING)
-
-    @property
-    def finished(self) -> bool:
-        return self in (Phase.SUCCEEDED, Phase.FAILED)
-
-
-class Cause(StrEnum):
-    """The words that `status.reason` can have. docs/troubleshooting.md explains each."""
-
-    NONE = ""
-    RESOURCES = "Resources"
-    PRIORITY = "Priority"
-    NEVER_FITS = "NeverFits"
-    QUOTA = "Quota"
-    RESERVATION = "Reservation"
-    DEPENDENCY = "Dependency"
-    PARTITION = "Partition"
-    FORBIDDEN = "Forbidden"
-    VOLUME = "Volume"
-    START_FAILED = "StartFailed"
-    START_TIMEOUT = "StartTimeout"
-    POD_REFUSED = "PodRefused"
-    POD_LOST = "PodLost"
-    NODE_LOST = "NodeLost"
-    PREEMPTED = "Preempted"
-    CONFLICT = "Conflict"
-    POD_FAILED = "PodFailed"
-    SUSPENDED = "Suspended"
-    INVALID = "Invalid"
-    TIME_LIMIT = "TimeLimit"
-    CANCELLED = "Cancelled"
 
 
 class Condition(Model):
@@ -144,3 +101,7 @@ class JobStatus(Model):
     """Those of `after` that are met for good, as JOB:OUTCOME."""
     succeeded_pods: str | None = None
     """Pods of this attempt that succeeded and were then deleted, as a hostlist of GROUP-INDEX."""
+
+    @property
+    def backs_off_until(self) -> float:
+        return self.retry_after.timestamp() if self.retry_after else -inf

@@ -4,7 +4,8 @@ import json
 from dataclasses import replace
 from math import inf
 
-from hpcjob_operator.api.base import seconds, span
+from hpcjob_operator.api.base import span
+from hpcjob_operator.api.durations import seconds
 from hpcjob_operator.api.job import GroupSpec, JobSpec
 from hpcjob_operator.api.status import JobStatus
 from hpcjob_operator.objects import GROUP_LABEL, JOB_LABEL, SSH_PORT, dig

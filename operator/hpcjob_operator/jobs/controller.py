@@ -10,7 +10,7 @@ from math import inf
 from time import monotonic, time
 
 from hpcjob_operator import metrics
-from hpcjob_operator.api.status import Cause, Phase
+from hpcjob_operator.api.phases import Cause, Phase
 from hpcjob_operator.jobs import liveness, stop
 from hpcjob_operator.jobs.events import Events
 from hpcjob_operator.jobs.ids import Ids
@@ -129,20 +129,19 @@ class Controller:
         if pods := stop.strays(world, job):
             await stop.sweep(self._client, job, pods)
             return True
-        return not (job.gone or (job.start and not job.start.committed)) and await self._idle(
-            job, now
-        )
+        just_booked = job.start and not job.start.committed
+        return not (job.gone or just_booked) and await self._idle(job, now)
 
     async def _advance(self, job: Job, start: Start) -> None:
         placement = job.placement
         assert placement, "a start is booked"
         stale = job.gone or job.cancelled or job.verdict or job.generation != start.generation
         if stale or job.status.phase is not Phase.PENDING:
-            self._give_up(job, None)
+            self._world.release(job)
         elif start.created is None:
             await self._starter.create(job, start, placement)
         elif not (change := self._starter.commit(job, start, placement)):
-            self._give_up(job, None)
+            self._world.release(job)
         else:
             try:
                 await self._writer.write(job, change)
@@ -150,14 +149,10 @@ class Controller:
                 # After any other failure the write may yet land, so the booking must stay.
                 if error.code not in (413, 422) and "too large" not in error.message:
                     raise
-                self._give_up(job, Change(Event.FAILED, Cause.INVALID, error.message))
+                self._world.release(job, Change(Event.FAILED, Cause.INVALID, error.message))
         if job.start is not start or start.committed:
             self._world.quotas.recheck(job.namespace)
             self.account(job)
-
-    def _give_up(self, job: Job, change: Change | None) -> None:
-        self._world.release(job)
-        job.verdict = change
 
     async def _ripe(self, job: Job, change: Change) -> bool:
         """Blame for the program must wait until its other nodes have shown that they are alive."""
@@ -208,8 +203,8 @@ class Controller:
             await self.surveyor.look_around(job, now)
             return True
         self.poke(job, job.plans.survey_due - now)
-        if status.retry_after and status.retry_after.timestamp() > now:
-            self.poke(job, status.retry_after.timestamp() - now)
+        if status.backs_off_until > now:
+            self.poke(job, status.backs_off_until - now)
             return False
         return await self._report(job)
 

@@ -1,6 +1,6 @@
 """Creates one try's pods, unbound, with the objects that they need, and learns from admission."""
 
-from hpcjob_operator.api.status import Cause
+from hpcjob_operator.api.phases import Cause
 from hpcjob_operator.jobs import refusals
 from hpcjob_operator.jobs.blueprint import TEMPLATE_ERRORS
 from hpcjob_operator.jobs.job import Job

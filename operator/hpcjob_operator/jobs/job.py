@@ -9,7 +9,8 @@ from uuid import uuid4
 
 from pydantic import ValidationError
 
-from hpcjob_operator.api.base import complaints, seconds
+from hpcjob_operator.api.base import complaints
+from hpcjob_operator.api.durations import seconds
 from hpcjob_operator.api.job import JobSpec
 from hpcjob_operator.api.status import JobStatus
 from hpcjob_operator.jobs.blueprint import Blueprint, InvalidJobError

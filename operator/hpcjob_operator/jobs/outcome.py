@@ -5,8 +5,9 @@ from functools import cached_property
 from math import inf
 from typing import NamedTuple
 
-from hpcjob_operator.api.base import duration, seconds, span
-from hpcjob_operator.api.status import Cause, Phase
+from hpcjob_operator.api.base import span
+from hpcjob_operator.api.durations import seconds
+from hpcjob_operator.api.phases import Cause, Phase
 from hpcjob_operator.jobs.job import Job
 from hpcjob_operator.jobs.transitions import Change, Event
 from hpcjob_operator.objects import timestamp
@@ -123,7 +124,7 @@ class Gang:
         if job.status.observed_generation == job.generation or not job.placement:
             return None
         limit = world.rulebook.time_limit(job.status.partition or "", job.spec)
-        facts: dict[str, object] = {"time_limit": duration(limit) if limit < inf else None}
+        facts: dict[str, object] = {"time_limit": limit}
         most = {group.name: span(group.nodes).most for group in job.spec.groups if group.nodes}
         if any(len(share.pods) > most.get(share.name, inf) for share in job.placement.shares):
             policy = world.queue.policies.get(job.status.partition or "")
@@ -142,10 +143,8 @@ class Gang:
                 return interrupted(job, Cause.NODE_LOST, f"node {member.seat.node} was removed")
         for member in self.having(State.REFUSED):
             return interrupted(job, Cause.POD_REFUSED, _told(member), (member.seat.node,))
-        lost, failed = (
-            next(self.having(State.DISRUPTED), None),
-            next(self.having(State.FAILED), None),
-        )
+        lost = next(self.having(State.DISRUPTED), None)
+        failed = next(self.having(State.FAILED), None)
         for member in unfinished if failed else filter(None, [lost]):
             if (node := inventory.get(member.seat.node)) and not node.ready:
                 return interrupted(job, Cause.NODE_LOST, f"node {node.name} is not ready")

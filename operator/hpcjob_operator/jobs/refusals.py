@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from hpcjob_operator.api.status import Cause
+from hpcjob_operator.api.phases import Cause
 from hpcjob_operator.jobs.blueprint import MALFORMED
 from hpcjob_operator.jobs.transitions import Change, Event
 from hpcjob_operator.kube.errors import ApiError

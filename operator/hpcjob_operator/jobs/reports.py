@@ -9,7 +9,8 @@ from math import inf
 from time import monotonic, time
 
 from hpcjob_operator.answers import hostlist_of
-from hpcjob_operator.api.status import Cause, HoldStatus, Phase
+from hpcjob_operator.api.phases import Cause, Phase
+from hpcjob_operator.api.status import HoldStatus
 from hpcjob_operator.jobs import refusals
 from hpcjob_operator.jobs.blueprint import TEMPLATE_ERRORS
 from hpcjob_operator.jobs.job import Job
@@ -27,6 +28,14 @@ NUMBERS_MAY_AGE = 15
 """A message whose numbers alone have changed is rewritten no more often than this."""
 
 _NUMBERS = re.compile(r"[0-9][0-9.]*(m|[KMGT]i)?")
+_NO_HOLD: dict[str, object] = {"hold": None, "estimated_start_time": None}
+_FROM_THE_PLANNER = (
+    Cause.RESOURCES,
+    Cause.PRIORITY,
+    Cause.NEVER_FITS,
+    Cause.QUOTA,
+    Cause.RESERVATION,
+)
 
 
 class Reporter:
@@ -46,23 +55,13 @@ class Reporter:
         entry = self._world.queue.waiting.get(job.booking)
         case = (job.plans, job.plans.tried, entry or job.blocked) if entry or job.blocked else None
         if not case:
-            for table in (
-                self._reported_on,
-                self._written_at,
-                self._urgent,
-                self._stale,
-                self._ageing,
-            ):
-                table.pop(job, None)
+            self._forget(job)
         elif self._reported_on.get(job) != case:
             self._reported_on[job] = case
             # After a restart, most statuses are right already.
             known = job.status.observed_generation == job.generation and job not in self._written_at
-            (
-                self._stale
-                if known and entry and job.status.reason in _FROM_THE_PLANNER
-                else self._urgent
-            )[job] = None
+            can_wait = known and entry and job.status.reason in _FROM_THE_PLANNER
+            (self._stale if can_wait else self._urgent)[job] = None
             self._news.set()
 
     def after_pass(self) -> None:
@@ -104,6 +103,10 @@ class Reporter:
         with suppress(TimeoutError):
             async with asyncio.timeout(swept + SWEEP_EVERY - monotonic() if unswept else None):
                 await self._news.wait()
+
+    def _forget(self, job: Job) -> None:
+        for table in (self._reported_on, self._written_at, self._urgent, self._stale, self._ageing):
+            table.pop(job, None)
 
     def _sweep(self) -> None:
         """Marks the jobs on whose nodes something has happened."""
@@ -165,13 +168,3 @@ class Reporter:
                     shown if overdue else timestamp(max(hold.start, now))
                 )
         return Change(Event.WAITS, Cause(found.cause), message, facts)
-
-
-_NO_HOLD: dict[str, object] = {"hold": None, "estimated_start_time": None}
-_FROM_THE_PLANNER = (
-    Cause.RESOURCES,
-    Cause.PRIORITY,
-    Cause.NEVER_FITS,
-    Cause.QUOTA,
-    Cause.RESERVATION,
-)

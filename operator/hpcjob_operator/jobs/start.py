@@ -10,8 +10,7 @@ from math import inf
 
 import numpy as np
 
-from hpcjob_operator.api.base import duration
-from hpcjob_operator.api.status import Cause
+from hpcjob_operator.api.phases import Cause
 from hpcjob_operator.jobs.creation import Creation, GiveUpError
 from hpcjob_operator.jobs.job import Job, Start
 from hpcjob_operator.jobs.outcome import Gang as Committed
@@ -65,8 +64,9 @@ class Starter:
             start.created, blueprint.tried = creation.uids, True
         except GiveUpError as error:
             if job.start is start:
-                self._world.release(job)
-                job.verdict = error.change if job.generation == start.generation else None
+                self._world.release(
+                    job, error.change if job.generation == start.generation else None
+                )
         finally:
             blueprint.learn(creation.learnt)
 
@@ -88,13 +88,12 @@ class Starter:
         if not self._still_fits(job, placement):
             return None
         queued = self._world.queue.running[job.booking].job
-        limit = self._world.rulebook.time_limit(queued.partition, job.spec)
         facts = {
             "allocation": job.record,
             "gang": job.gang,
             "partition": queued.partition,
             "priority": queued.priority,
-            "time_limit": duration(limit) if limit < inf else None,
+            "time_limit": self._world.rulebook.time_limit(queued.partition, job.spec),
             "vacate_by": timestamp(start.vacate_by) if start.vacate_by < inf else None,
         }
         return Change(Event.PLACED, facts=facts)
@@ -170,11 +169,8 @@ class Starter:
         await for_each(members, look_for)
 
     async def _bind(self, job: Job, member: Member, uid: str) -> None:
-        binding = {
-            "metadata": {"name": member.name, "uid": uid},
-            "target": {"name": member.seat.node},
-        }
-        path = PODS.path(job.namespace, member.name)
+        path, node = PODS.path(job.namespace, member.name), member.seat.node
+        binding = {"metadata": {"name": member.name, "uid": uid}, "target": {"name": node}}
         try:
             await self._client.call(
                 "POST", f"{path}/binding", binding, urgency=Urgency.FINISHES_A_START
@@ -182,10 +178,7 @@ class Starter:
         except ApiError as error:
             # The reply to an earlier try may have been lost.
             pod = await self._client.find(path) if error.conflict else None
-            if (dig(pod, "metadata", "uid"), dig(pod, "spec", "nodeName")) != (
-                uid,
-                member.seat.node,
-            ):
+            if dig(pod, "metadata", "uid") != uid or dig(pod, "spec", "nodeName") != node:
                 raise
 
     async def _ungate(self, job: Job, member: Member, uid: str) -> None:

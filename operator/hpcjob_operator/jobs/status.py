@@ -4,7 +4,8 @@ from collections.abc import Callable
 from time import time
 
 from hpcjob_operator import metrics
-from hpcjob_operator.api.status import Cause, JobStatus
+from hpcjob_operator.api.phases import Cause
+from hpcjob_operator.api.status import JobStatus
 from hpcjob_operator.jobs.events import Events
 from hpcjob_operator.jobs.job import Job, key_of
 from hpcjob_operator.jobs.transitions import Change, Event, apply

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hpcjob_operator.api.status import Cause
+from hpcjob_operator.api.phases import Cause
 from hpcjob_operator.jobs import refusals
 from hpcjob_operator.jobs.blueprint import TEMPLATE_ERRORS, labels_of
 from hpcjob_operator.jobs.job import Job

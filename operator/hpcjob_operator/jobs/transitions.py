@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
 
-from hpcjob_operator.api.base import duration, seconds
-from hpcjob_operator.api.status import Cause, Condition, JobStatus, Phase
+from hpcjob_operator.api.durations import duration, seconds
+from hpcjob_operator.api.phases import Cause, Phase
+from hpcjob_operator.api.status import Condition, JobStatus
 from hpcjob_operator.objects import timestamp
 from hpcjob_selector.record import hostlist
 

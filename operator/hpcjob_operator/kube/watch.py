@@ -45,12 +45,8 @@ class Watch:
         self, client: Client, resource: Resource, receiver: Receiver, after: Callable[[], None]
     ) -> None:
         """`after` is called once for each batch of changes."""
-        self._client, self._resource, self._receiver, self._after = (
-            client,
-            resource,
-            receiver,
-            after,
-        )
+        self._client, self._resource = client, resource
+        self._receiver, self._after = receiver, after
         self._known: set[str] = set()
         self._version: str | None = None
         self.listed = asyncio.Event()

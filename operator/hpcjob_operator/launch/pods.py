@@ -10,6 +10,7 @@ from hpcjob_operator.launch.gang import Gang, Rank
 from hpcjob_operator.objects import Json, dig
 from hpcjob_operator.view.gangs import pod_name
 from hpcjob_operator.view.needs import Fill
+from hpcjob_operator.view.rules import REQUIRED
 from hpcjob_selector.amounts import format_amount
 from hpcjob_selector.record.ports import reserved_ports
 
@@ -17,13 +18,12 @@ _KEEP_AUTOSCALERS_OFF = {
     "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
     "karpenter.sh/do-not-disrupt": "true",
 }
+_ISTIO = "sidecar.istio.io/inject"
 _KEEP_MESHES_OUT = {
-    "sidecar.istio.io/inject": "false",
+    _ISTIO: "false",
     "linkerd.io/inject": "disabled",
     "consul.hashicorp.com/connect-inject": "false",
 }
-_ISTIO = "sidecar.istio.io/inject"
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
 class Builder:
@@ -52,9 +52,8 @@ class Builder:
 
     def _metadata(self, rank: Rank) -> Json:
         gang, group = self.gang, rank.group
-        labels, annotations = (
-            dig(group.template, "metadata", k) or {} for k in ("labels", "annotations")
-        )
+        labels = dig(group.template, "metadata", "labels") or {}
+        annotations = dig(group.template, "metadata", "annotations") or {}
         if gang.spec.framework:
             # A proxy would sit in the path of every message, and is not up in init containers.
             if _ISTIO not in labels | annotations:
@@ -155,9 +154,9 @@ def _declare_ports(container: Json, numbers: list[int]) -> None:
 def _gate_and_pin(spec: Json, node: str) -> None:
     affinity = spec.get("affinity") or {}
     pin = {"key": "metadata.name", "operator": "In", "values": [node]}
-    terms = dig(affinity, "nodeAffinity", _REQUIRED, "nodeSelectorTerms") or [{}]
+    terms = dig(affinity, "nodeAffinity", REQUIRED, "nodeSelectorTerms") or [{}]
     pinned = [{**term, "matchFields": [*(term.get("matchFields") or ()), pin]} for term in terms]
-    nodes = {**(affinity.get("nodeAffinity") or {}), _REQUIRED: {"nodeSelectorTerms": pinned}}
+    nodes = {**(affinity.get("nodeAffinity") or {}), REQUIRED: {"nodeSelectorTerms": pinned}}
     spec["affinity"] = {**affinity, "nodeAffinity": nodes}
     spec["schedulerName"] = "default-scheduler"
     spec["schedulingGates"] = [{"name": objects.GATE}]

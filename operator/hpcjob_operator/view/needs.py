@@ -7,13 +7,10 @@ from typing import NamedTuple
 
 from hpcjob_operator.objects import Json, dig
 from hpcjob_operator.view.requests import host_ports_of, limits_of, requests_of
-from hpcjob_operator.view.rules import LabelSelector, Rules, rules_of
+from hpcjob_operator.view.rules import PREFERRED, REQUIRED, LabelSelector, Rules, rules_of
 from hpcjob_selector import Amounts, Spread
 from hpcjob_selector.amounts import CPU, MEMORY
 from hpcjob_selector.record.ports import HostPort
-
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class Fill(IntEnum):
@@ -45,9 +42,9 @@ class PodTerm(NamedTuple):
 
 def pod_terms(spec: Json) -> Iterator[PodTerm]:
     for kind, attracts in (("podAffinity", True), ("podAntiAffinity", False)):
-        for term in dig(spec, "affinity", kind, _REQUIRED) or ():
+        for term in dig(spec, "affinity", kind, REQUIRED) or ():
             yield PodTerm(attracts, None, term)
-        for item in dig(spec, "affinity", kind, _PREFERRED) or ():
+        for item in dig(spec, "affinity", kind, PREFERRED) or ():
             yield PodTerm(attracts, int(item["weight"]), item["podAffinityTerm"])
 
 

@@ -7,10 +7,11 @@ from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from hpcjob_operator.api.base import Selector, complaints, duration, seconds
+from hpcjob_operator.api.base import Selector, complaints
+from hpcjob_operator.api.durations import duration, seconds
 from hpcjob_operator.api.job import JobSpec
 from hpcjob_operator.api.partition import PartitionSpec, ReservationSpec
-from hpcjob_operator.api.status import Cause
+from hpcjob_operator.api.phases import Cause
 from hpcjob_operator.objects import Json, dig
 from hpcjob_operator.view.quantity import parse_amounts
 from hpcjob_operator.view.rules import LabelSelector, Matches
@@ -137,9 +138,9 @@ class Rulebook:
             return Blocked(
                 Cause.PARTITION, f"the labels of namespace {namespace} are not known yet"
             )
-        limit = self.time_limit(name, spec)
+        limit = seconds(in_force) if (in_force := self.time_limit(name, spec)) else inf
         if spec.time_limit and seconds(spec.time_limit) > limit:
-            message = f"lower timeLimit: partition {name} allows at most {duration(limit)}"
+            message = f"lower timeLimit: partition {name} allows at most {in_force}"
             return Blocked(Cause.FORBIDDEN, message)
         priority = self._priority(name, partition, spec)
         window = self._reserved(namespace, spec.reservation) if spec.reservation else None
@@ -147,10 +148,12 @@ class Rulebook:
             return priority
         return window if isinstance(window, Blocked) else Terms(name, priority, limit, window)
 
-    def time_limit(self, partition: str, spec: JobSpec) -> float:
+    def time_limit(self, partition: str, spec: JobSpec) -> str | None:
+        """The one in force."""
         rules = self.partitions.get(partition) or PartitionSpec()
-        limits = filter(None, (spec.time_limit or rules.default_time_limit, rules.max_time_limit))
-        return min(map(seconds, limits), default=inf)
+        stated = (spec.time_limit or rules.default_time_limit, rules.max_time_limit)
+        limits = [seconds(limit) for limit in stated if limit]
+        return duration(min(limits)) if limits else None
 
     def _priority(
         self, name: str, partition: PartitionSpec, spec: JobSpec
@@ -180,7 +183,7 @@ class Rulebook:
         return self.windows[name]
 
     def _admits(self, selector: Selector | None, namespace: str) -> bool:
-        return _selector(selector).matches(self.namespaces.get(namespace, {}))
+        return not selector or _selector(selector).matches(self.namespaces.get(namespace, {}))
 
     def _namespace_selectors(self) -> Iterator[Selector | None]:
         for partition in self._partitions.values():
@@ -189,10 +192,8 @@ class Rulebook:
         yield from (each.namespace_selector for each in self.reservations.values())
 
     def _policy(self, name: str, spec: PartitionSpec) -> Policy:
-        selector, levels = (
-            _selector(spec.node_selector),
-            spec.topology.levels if spec.topology else None,
-        )
+        selector = _selector(spec.node_selector)
+        levels = spec.topology.levels if spec.topology else None
         partition = Partition(
             name=name,
             rules=(Matches.selector(selector, "outside the partition"),) if selector else (),

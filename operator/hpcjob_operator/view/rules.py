@@ -10,6 +10,8 @@ from hpcjob_selector.node import Taint
 from hpcjob_selector.request import AVOID
 
 CORDON = "node.kubernetes.io/unschedulable"
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _PASSING_TAINTS = ("node.kubernetes.io/", "node.cloudprovider.kubernetes.io/")
 _OUTSIDE_AFFINITY = "outside the required node affinity"
 _NAME_FIELD = "metadata.name"
@@ -167,9 +169,7 @@ class Rules(NamedTuple):
 
 
 def required_affinity(spec: Json) -> Matches | None:
-    required = dig(
-        spec, "affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution"
-    )
+    required = dig(spec, "affinity", "nodeAffinity", REQUIRED)
     if required is None:
         return None
     return Matches.any_of(required.get("nodeSelectorTerms"), _OUTSIDE_AFFINITY)
@@ -189,9 +189,7 @@ def rules_of(spec: Json) -> Rules:
     if system := dig(spec, "os", "name"):
         selector = LabelSelector.parse({"matchLabels": {"kubernetes.io/os": system}})
         rules.append(Matches.selector(selector, "with another operating system"))
-    preferred = dig(
-        spec, "affinity", "nodeAffinity", "preferredDuringSchedulingIgnoredDuringExecution"
-    )
+    preferred = dig(spec, "affinity", "nodeAffinity", PREFERRED)
     preferences = [
         Preference(Matches.any_of([item["preference"]], "not preferred"), int(item["weight"]))
         for item in preferred or ()

@@ -54,10 +54,8 @@ class Sieve:
     def _pod_slots(self, lane: Lane, group: Group) -> int:
         """At least as many pods of this size as there is room for."""
         if group.requests not in lane.pod_slots:
-            room, any_number = (
-                self._queue.ledger.room,
-                Group(requests=group.requests, pods=MAX_PODS),
-            )
+            room = self._queue.ledger.room
+            any_number = Group(requests=group.requests, pods=MAX_PODS)
             open_nodes = self._nodes(lane) & (room.owners == 0)
             lane.pod_slots[group.requests] = int(slots(any_number, room, open_nodes).sum())
         return lane.pod_slots[group.requests]
