@@ -6,7 +6,8 @@ from collections import defaultdict
 from itertools import count
 from statistics import median
 
-from benchmarks.stage import NAMESPACE, Stage, node, pod_template, spread
+from benchmarks.stage import NAMESPACE, Stage, node, pod_template
+from benchmarks.table import row
 from hpcjob_operator.kube.paths import PODS
 from hpcjob_operator.kube.slots import for_each
 
@@ -57,17 +58,24 @@ async def measure(contender, nodes, times, cpu):
             await stage.time(submit, {f"warm-up-{number}": 8})
         for work, gangs in WORK.items():
             await stage.settle(1)
+            if not gangs:
+                times[work].append(median([await single(stage, submit, n) for n in range(SINGLES)]))
+                continue
             before = stage.cpu_seconds()
-            if gangs:
-                times[work].append(await stage.time(submit, gangs))
-            else:
-                singles = []
-                for number in range(SINGLES):
-                    singles.append(await stage.time(submit, {f"single-{number}": 8}))
-                    await stage.settle(0.2)
-                times[work].append(median(singles))
-        for process, seconds in (stage.cpu_seconds() - before).items():
-            cpu[process].append(seconds * 1000 / sum(gangs.values()))
+            times[work].append(await stage.time(submit, gangs))
+            used = stage.cpu_seconds() - before
+            for process, seconds in {**used, "all": used.total()}.items():
+                cpu[work].setdefault(process, []).append(seconds * 1000 / sum(gangs.values()))
+
+
+async def single(stage, submit, number):
+    took = await stage.time(submit, {f"single-{number}": 8})
+    await stage.settle(0.2)
+    return took
+
+
+def spread(values):
+    return f"{median(values):,.0f} ({min(values):,.0f}-{max(values):,.0f})"
 
 
 def main():
@@ -78,21 +86,23 @@ def main():
     parser.add_argument("--only", choices=contenders, action="append")
     options = parser.parse_args()
     names = options.only or list(contenders)
-    times, cpu = ({name: defaultdict(list) for name in names} for _ in range(2))
+    times = {name: defaultdict(list) for name in names}
+    cpu = {name: defaultdict(dict) for name in names}
     for _ in range(options.runs):
         for name in names:
             asyncio.run(measure(contenders[name], options.nodes, times[name], cpu[name]))
-    print(f"| Milliseconds: median (range) | {' | '.join(names)} | Faster by | Of the ceiling |")
+    compared = names == list(contenders)
+    row("Milliseconds: median (range)", *names, *(["Faster by", "Of the ceiling"] * compared))
     for work in WORK:
         ours, *theirs = (median(times[name][work]) for name in names)
-        ratios = f"{theirs[0] / ours:.1f}x | {theirs[1] / ours:.0%}" if len(theirs) == 2 else "|"
-        print(f"| {work} | {' | '.join(spread(times[name][work]) for name in names)} | {ratios} |")
-    print("\nCPU milliseconds per pod, for the 250 gangs:")
-    for name in names:
-        print(
-            f"  {name}: "
-            + ", ".join(f"{process} {median(used):.2f}" for process, used in cpu[name].items())
-        )
+        ratios = (f"{theirs[0] / ours:.1f}x", f"{theirs[1] / ours:.0%}") if compared else ()
+        row(work, *(spread(times[name][work]) for name in names), *ratios)
+    for work, gangs in WORK.items():
+        if gangs:
+            row(f"{work}: CPU milliseconds per pod", *names)
+            for process in dict.fromkeys(each for name in names for each in cpu[name][work]):
+                used = (cpu[name][work].get(process) for name in names)
+                row(process, *(median(runs) if runs else "" for runs in used), digits=2)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,8 @@ from random import Random
 from statistics import median, quantiles
 from time import perf_counter
 
-from benchmarks.stage import HPCJOB, NAMESPACE, Stage, node, pod_template, row
+from benchmarks.stage import HPCJOB, NAMESPACE, Stage, node, pod_template
+from benchmarks.table import row
 from hpcjob_cli.sandbox.nodes import Kubelets, pod_status
 from hpcjob_operator.kube.paths import JOBS, NODES, PODS
 from hpcjob_operator.kube.slots import for_each

@@ -8,6 +8,7 @@ from statistics import median
 from time import perf_counter
 
 from benchmarks.selection import cluster, group
+from benchmarks.table import row
 from hpcjob_selector import Amounts, Pod, Request
 from hpcjob_selector.ledger import Membership
 from hpcjob_selector.queue.model import HOUR, Job, Policy, Start
@@ -89,18 +90,14 @@ def measure(nodes, make_group):
         median(map(sum, rounds)),
         machine.plan()[0],
     )
-    print(
-        f"| {make_group.__name__.replace('_', ' ')} | {nodes:,} | {len(machine.queue.running):,} |",
-        *(f"{figure:,.0f} |" for figure in figures),
-        flush=True,
-    )
+    row(make_group.__name__.replace("_", " "), nodes, len(machine.queue.running), *figures)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="+", default=[500, 5_000, 50_000])
     sizes = parser.parse_args().nodes
-    print("| Jobs | Nodes | Running | First pass | Longest pass | All passes | Preempting for 64 |")
+    row("Jobs", "Nodes", "Running", "First pass", "Longest pass", "All passes", "Preempting for 64")
     for make_group in (whole_nodes, shared_nodes):
         for nodes in sizes:
             measure(nodes, make_group)

@@ -4,6 +4,7 @@ from random import Random
 from statistics import median
 from time import perf_counter
 
+from benchmarks.table import row
 from hpcjob_operator.view.rules import rules_of
 from hpcjob_selector import (
     Allocation,
@@ -60,14 +61,11 @@ def measure(label, ledger, request, repeats):
     result = "refused"
     if isinstance(found, Placement):
         result = f"{found.switches}{', proven optimal' * found.optimal}"
-    nodes = len(ledger.inventory.row_of)
-    print(
-        f"| {label} | {nodes:,} | {median(times[1:]):.2f} | {times[0]:.0f} | {result} |", flush=True
-    )
+    row(label, len(ledger.inventory.row_of), median(times[1:]), times[0], result, digits=2)
 
 
 def main():
-    print("| Request | Nodes | Median ms | First ms | Switches |\n|---|--:|--:|--:|---|")
+    row("Request", "Nodes", "Median ms", "First ms", "Switches")
     for size in (500, 5_000, 20_000, 50_000):
         measure("64 nodes", cluster(size), Request((group(64),)), 200)
     ledger = cluster(5_000)

@@ -4,6 +4,7 @@ import argparse
 import asyncio
 
 from benchmarks.stage import Stage, node
+from benchmarks.table import row
 from hpcjob_cli.sandbox.nodes import Kubelets
 from hpcjob_operator.kube.client import METADATA_ONLY
 from hpcjob_operator.kube.paths import JOBS
@@ -29,9 +30,7 @@ async def measure(jobs):
             await for_each(batch, stage.create)
             await stage.until(nearly_drained, every=0.1)
             if (first + BATCH) % (jobs // 10) == 0:
-                print(
-                    f"| {first + BATCH:,} jobs | {stage.memory_mib('VmRSS'):.0f} MiB |", flush=True
-                )
+                row(f"{first + BATCH:,} jobs", f"{stage.memory_mib('VmRSS'):.0f} MiB")
         kubelets.cancel()
 
 

@@ -7,7 +7,6 @@ import sys
 from collections import Counter
 from contextlib import asynccontextmanager
 from pathlib import Path
-from statistics import median
 from subprocess import PIPE
 from time import perf_counter
 
@@ -34,14 +33,6 @@ def node(number, **labels):
 
 def pod_template(gang, cpu=64, **spec):
     return template(cpu, labels={"bench": gang}, restartPolicy="Never", **spec)
-
-
-def row(*cells):
-    print(f"| {' | '.join(map(str, cells))} |", flush=True)
-
-
-def spread(values, digits=0):
-    return f"{median(values):,.{digits}f} ({min(values):,.{digits}f}-{max(values):,.{digits}f})"
 
 
 class Stage:

@@ -6,6 +6,7 @@ from statistics import geometric_mean
 from time import perf_counter
 from typing import NamedTuple
 
+from benchmarks.table import row
 from hpcjob_selector.queue.model import Order
 from hpcjob_selector.simulate.replay import TreeShape, replay, summarize
 from hpcjob_selector.simulate.swf import read_trace
@@ -30,11 +31,6 @@ CASES = (
 )
 
 
-def row(*cells):
-    texts = (f"{cell:.3f}" if isinstance(cell, float) else cell for cell in cells)
-    print(f"| {' | '.join(texts)} |", flush=True)
-
-
 def main():
     ratios = ("Over EASY's", "Longest wait over FIFO's", "Extra spines", "Over best fit's")
     row("Trace", "Order", "Bounded slowdown", *ratios, "Seconds")
@@ -51,8 +47,10 @@ def main():
             spines.append(extra / case.best_fit_extra_spines)
             wait = found.max_wait / longest.setdefault(case, found.max_wait)
             took = f"{perf_counter() - began:.1f}"
-            row(case.name, order, f"{slowdown:.1f}", slowdowns[-1], wait, extra, spines[-1], took)
-        row("Geometric mean", order, "", geometric_mean(slowdowns), "", "", geometric_mean(spines))
+            figures = f"{slowdown:.1f}", slowdowns[-1], wait, extra, spines[-1], took
+            row(case.name, order, *figures, digits=3)
+        means = geometric_mean(slowdowns), "", "", geometric_mean(spines)
+        row("Geometric mean", order, "", *means, digits=3)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,8 @@ from time import perf_counter
 
 import yaml
 
-from benchmarks.stage import HPCJOB, NAMESPACE, Stage, node, pod_template, row
+from benchmarks.stage import HPCJOB, NAMESPACE, Stage, node, pod_template
+from benchmarks.table import row
 from hpcjob_cli.sandbox.nodes import Kubelets
 from hpcjob_operator.kube.client import METADATA_ONLY
 from hpcjob_operator.kube.paths import JOBS, PODS
@@ -49,7 +50,7 @@ KINDS = {
 async def show(what, once, largest=2048):
     sizes = {size: repeats for size, repeats in REPEATS.items() if size <= largest}
     times = [median([await once(size) for _ in range(n)]) for size, n in sizes.items()]
-    row(what, *(f"{ms:,.0f}" for ms in times))
+    row(what, *times)
 
 
 async def bind(stage, make, size, namespace=NAMESPACE):
@@ -85,7 +86,7 @@ async def burst(stage, namespace, size):
     return took
 
 
-async def delete_and_wait(stage, gang):
+async def delete_and_wait(stage, gang, size):
     async def gone():
         query = {"labelSelector": f"bench={gang}", "limit": 1, "resourceVersion": 0}
         page = await stage.client.call("GET", PODS.path(NAMESPACE), accept=METADATA_ONLY, **query)
@@ -94,14 +95,13 @@ async def delete_and_wait(stage, gang):
     await stage.settle(0.15)
     began = perf_counter()
     await stage.client.call("DELETE", JOBS.path(NAMESPACE, gang))
-    while not await gone():
-        await asyncio.sleep(0.005 + (perf_counter() - began) / 20)
+    await stage.until(gone, every=0.01 + size / 10_000)
     return (perf_counter() - began) * 1000
 
 
 async def tear_down(stage, size):
     gang, _ = await bind(stage, whole, size)
-    return await delete_and_wait(stage, gang)
+    return await delete_and_wait(stage, gang, size)
 
 
 async def preempt(stage, size):
@@ -109,7 +109,7 @@ async def preempt(stage, size):
     victim, _ = await bind(stage, confined, size)
     urgent, took = await bind(stage, partial(confined, priorityClassName="urgent"), size)
     for gang in (victim, urgent):
-        await delete_and_wait(stage, gang)
+        await delete_and_wait(stage, gang, size)
     return took
 
 
@@ -142,7 +142,7 @@ async def fail_over(stage):
         began = perf_counter()
         leader.stop(how)
         await stage.time(stage.submit, {name.lower(): 8})
-        row(f"From a {how.name} of the leader", f"{(perf_counter() - began) * 1000:,.0f}")
+        row(f"From a {how.name} of the leader", (perf_counter() - began) * 1000)
 
 
 async def commands(stage):
@@ -151,7 +151,7 @@ async def commands(stage):
     verbs = (f"{verb} {gang}" for verb in ("explain", "suspend", "resume", "cancel"))
     for command in ("queue", "nodes", "plan -", *verbs):
         took = await stage.run(*HPCJOB, *command.split(), given=job)
-        row(f"`hpcjob {command.split()[0]}`", f"{took * 1000:,.0f}")
+        row(f"`hpcjob {command.split()[0]}`", took * 1000)
 
 
 def labelled_node(number):

@@ -15,8 +15,7 @@ from hpcjob_operator.view.rulebook import Blocked
 from hpcjob_operator.view.rules import rules_of
 from hpcjob_operator.world import World
 from hpcjob_selector import Allocation, Partition, Reason
-from hpcjob_selector.arrays import Bools, Ints
-from hpcjob_selector.node import natural_key
+from hpcjob_selector.arrays import Bools
 from hpcjob_selector.queue import model
 from hpcjob_selector.queue.outlook import Outlook, Verdict, outlook
 from hpcjob_selector.record import hostlist
@@ -28,11 +27,6 @@ _IN_ORDER = (READY, *rules_of({}).rules_for_now)
 
 class QuestionError(Exception):
     pass
-
-
-def hostlist_of(world: World, rows: Ints) -> str:
-    names = (world.ledger.inventory.names[row] for row in rows.tolist())
-    return hostlist.compress(sorted(names, key=natural_key))
 
 
 def _when(seconds: float) -> str | None:

@@ -88,6 +88,9 @@ class Inventory:
         self._masks[rule] = mask
         return mask
 
+    def names_in_order(self, rows: Ints) -> list[str]:
+        return [self.names[row] for row in sorted(rows.tolist(), key=self._sort_keys.__getitem__)]
+
     def _rows_in_name_order(self) -> Ints:
         if self._in_name_order is None:
             present = (row for row, node in enumerate(self.nodes) if node)

@@ -141,23 +141,8 @@ def shrink_a_job(storm):
 
 SLOW = (kill_leader, kill_leader_at_a_write, freeze_leader, restart_api_server)
 """Each of these stops scheduling for many seconds."""
-QUICK = (
-    *(
-        stop_leader,
-        refuse_writes,
-        refuse_writes,
-        lose_replies,
-        lose_replies,
-        cut_watches,
-        expire_a_watch,
-    ),
-    *(
-        lose_a_node,
-        node_not_ready,
-        relabel_a_node,
-        drain_a_node,
-        delete_a_pod,
-        kubelet_refuses_a_pod,
-    ),
-    *(forge_a_pod, rival_takes_a_node, delete_a_job, suspend_a_job, shrink_a_job),
-)
+_OF_THE_API = (stop_leader, *[refuse_writes] * 2, *[lose_replies] * 2, cut_watches, expire_a_watch)
+_OF_NODES = (lose_a_node, node_not_ready, relabel_a_node, drain_a_node)
+_OF_PODS = (delete_a_pod, kubelet_refuses_a_pod, forge_a_pod, rival_takes_a_node)
+_OF_JOBS = (delete_a_job, suspend_a_job, shrink_a_job)
+QUICK = (*_OF_THE_API, *_OF_NODES, *_OF_PODS, *_OF_JOBS)

@@ -58,19 +58,8 @@ class Kind:
         )
 
     def helm(self, verb, *options):
-        self.run(
-            "helm",
-            verb,
-            "hpcjob",
-            CHART,
-            "-n",
-            SYSTEM,
-            "-f",
-            self.values,
-            "--wait",
-            "--timeout=3m",
-            *options,
-        )
+        common = ("-n", SYSTEM, "-f", self.values, "--wait", "--timeout=3m")
+        self.run("helm", verb, "hpcjob", CHART, *common, *options)
 
 
 @pytest.fixture(scope="package")
@@ -84,19 +73,10 @@ def kind(tmp_path_factory):
     image = f"hpcjob:{made.name}"
     made.run("docker", "build", "--tag", image, ROOT)
     try:
-        node_image = (
-            ["--image", os.environ["KIND_NODE_IMAGE"]] if "KIND_NODE_IMAGE" in os.environ else []
-        )
-        made.run(
-            "kind",
-            "create",
-            "cluster",
-            "--name",
-            made.name,
-            "--config",
-            ROOT / "examples" / "kind" / "cluster.yaml",
-            *node_image,
-        )
+        options = ["--name", made.name, "--config", ROOT / "examples" / "kind" / "cluster.yaml"]
+        if node_image := os.environ.get("KIND_NODE_IMAGE"):
+            options += ["--image", node_image]
+        made.run("kind", "create", "cluster", *options)
         made.load(image, [f"{made.name}-control-plane", made.small[0]])
         made.run("kubectl", "wait", "nodes", "--all", "--for=condition=Ready", "--timeout=180s")
         # Off the workers, so that stopping one takes nothing else with it.
@@ -126,15 +106,8 @@ def kind(tmp_path_factory):
 @pytest.fixture(scope="package")
 def mpi_image(kind):
     if not (image := os.environ.get("KIND_MPI_IMAGE")):
-        kind.run(
-            "docker",
-            "build",
-            "--tag",
-            image := "hpcjob-mpi:test",
-            "--file",
-            HERE / "Dockerfile.mpi",
-            HERE,
-        )
+        image = "hpcjob-mpi:test"
+        kind.run("docker", "build", "--tag", image, "--file", HERE / "Dockerfile.mpi", HERE)
     kind.load(image, kind.small)
     return image
 

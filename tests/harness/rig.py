@@ -58,9 +58,8 @@ def install_chart(plane, *options):
 
 def token_of(plane, account, namespace, **spec):
     path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
-    return plane.call("POST", path, {"spec": {"expirationSeconds": 7200, **spec}})["status"][
-        "token"
-    ]
+    request = plane.call("POST", path, {"spec": {"expirationSeconds": 7200, **spec}})
+    return request["status"]["token"]
 
 
 class Operator:

@@ -26,17 +26,8 @@ def plane():
 
 
 def helm(plane, verb, *options, **more):
-    return tool(
-        plane,
-        "helm",
-        verb,
-        "hpcjob",
-        *([] if verb == "uninstall" else [CHART]),
-        "-n",
-        SYSTEM,
-        *options,
-        **more,
-    )
+    chart = [] if verb == "uninstall" else [CHART]
+    return tool(plane, "helm", verb, "hpcjob", *chart, "-n", SYSTEM, *options, **more)
 
 
 @pytest.fixture

@@ -24,9 +24,8 @@ class Truth:
         covered = {}
         for gang, placement in self.placements.items():
             for seat in placement.seats():
-                covered[gang, seat.ordinal, seat.node] = held = seat.share.held_per_pod(seat.entry)[
-                    "cpu"
-                ]
+                held = seat.share.held_per_pod(seat.entry)["cpu"]
+                covered[gang, seat.ordinal, seat.node] = held
                 free.subtract({(seat.node, "cpu"): held, (seat.node, "pods"): 1})
                 tenants.add(seat.node)
                 owned |= {seat.node} if seat.share.exclusive else set()
@@ -65,11 +64,8 @@ def counted(ledger, room=None):
 
 def random_event(rng, ledger, truth, step):
     # Names drift, so that rows are given up and used again.
-    name, gang, key = (
-        f"n{step // 4 + rng.randrange(8)}",
-        f"gang{rng.randrange(5)}",
-        rng.randrange(25),
-    )
+    name = f"n{step // 4 + rng.randrange(8)}"
+    gang, key = f"gang{rng.randrange(5)}", rng.randrange(25)
     match rng.choice(["node", "node", "no node", "pod", "our pod", "no pod", "book", "release"]):
         case "node":
             truth.nodes[name] = node(name, f"leaf{rng.randrange(2)}", cpus=rng.choice([4, 8]))

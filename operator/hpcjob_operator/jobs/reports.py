@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from math import inf
 from time import monotonic, time
 
-from hpcjob_operator.answers import hostlist_of
 from hpcjob_operator.api.phases import Cause, Phase
 from hpcjob_operator.api.status import HoldStatus
 from hpcjob_operator.jobs import refusals
@@ -19,6 +18,7 @@ from hpcjob_operator.objects import timestamp
 from hpcjob_operator.world import World
 from hpcjob_selector.queue.order import Lane
 from hpcjob_selector.queue.outlook import Verdict, outlook
+from hpcjob_selector.record import hostlist
 
 FIRST_REPORTS_PER_SECOND = 200
 REFRESHES_PER_SECOND = 20
@@ -66,8 +66,10 @@ class Reporter:
 
     def after_pass(self) -> None:
         """A hold must be stored promptly, since it has to survive a restart."""
+        now = time()
         holds = {
-            self._world.job_of(hold.job): (hold.start, hold.rows.tobytes())
+            # A start that is overdue moves with the clock, which is no news.
+            self._world.job_of(hold.job): (hold.start * (hold.start > now), hold.rows.tobytes())
             for hold in self._world.queue.holds.values()
         }
         changed = [job for job in {*holds, *self._holds} if holds.get(job) != self._holds.get(job)]
@@ -152,7 +154,7 @@ class Reporter:
             return None
         message, facts = found.message, {**_NO_HOLD, "partition": entry.job.partition}
         if hold := queue.hold_of(entry):
-            nodes = hostlist_of(self._world, hold.rows)
+            nodes = hostlist.compress(queue.ledger.inventory.names_in_order(hold.rows))
             facts["hold"] = HoldStatus(
                 node_list=nodes, since=datetime.fromtimestamp(hold.since, UTC)
             )

@@ -73,7 +73,7 @@ class Forecast:
         rows = self._selector.fit(room, liked) if time == inf and liked is not None else None
         if rows is None:
             rows = self._selector.fit(room, allowed, self._bias(time, barriers, liked))
-        return None if rows is None else Slot(time, rows)
+        return None if rows is None else Slot(time, np.sort(rows))
 
     def _bias(self, time: float, barriers: list[Barrier], liked: Bools | None) -> Ints | None:
         kept = None if liked is None else liked.astype(np.int64)
