@@ -43,9 +43,9 @@ async def singles(stage, name, count):
     return times[3:]
 
 
-async def until_jobs(stage, url, phase, count):
+async def until_metric(stage, url, key, value):
     async def reached():
-        return samples(get(f"{url}/metrics").text)["hpcjob_jobs", phase, ""] == count
+        return samples(get(f"{url}/metrics").text)[key] == value
 
     await stage.until(reached, every=2)
 
@@ -66,7 +66,7 @@ async def fill_with_jobs(stage, url, pods):
     ]
     for first in range(0, len(jobs), 250):
         await for_each(jobs[first : first + 250], lambda job: stage.create(job, OTHERS))
-        await until_jobs(stage, url, "Running", min(first + 250, len(jobs)))
+        await until_metric(stage, url, ("hpcjob_jobs", "Running", ""), min(first + 250, len(jobs)))
     kubelets.cancel()
 
 
@@ -185,20 +185,23 @@ async def measure(pods, jobs, own):
         operator.stop()
         await queue_up(stage, jobs)
         began, url = perf_counter(), await start_up(stage, "first")
-        await until_jobs(stage, url, "Pending", 0)
+        await until_metric(stage, url, ("hpcjob_jobs", "Pending", ""), 0)
         row("Every waiting job has a status", f"{perf_counter() - began:.0f} s")
         first_peak = stage.memory_mib()
         stage.plane.processes["operator"].stop()
         await stage.settle(1)
-        await start_up(stage, "second")
+        url = await start_up(stage, "second")
         times = await singles(stage, "loaded", 103)
         figures = (idle, median(times), quantiles(times, n=100)[98])
         row("A gang: idle; loaded; 99th percentile", "; ".join(f"{ms:.0f} ms" for ms in figures))
         await hand_overs(stage)
         await commands(stage)
+        if not own:
+            # The cluster is not at rest while a head has yet to give up waiting for strangers.
+            await until_metric(stage, url, ("hpcjob_nodes", "default", "held"), 0)
         began = perf_counter()
         await stage.settle(5, 0.04, "operator")
-        row("Until it has checked every stored status", f"{perf_counter() - began:.0f} s more")
+        row("Until it has gone over every status", f"{perf_counter() - began:.0f} s")
         await at_rest(stage)
         await amid_changes(stage, own)
         row("Peak memory: first start; second", f"{first_peak:.0f}; {stage.memory_mib():.0f} MiB")

@@ -11,6 +11,7 @@ from benchmarks.selection import cluster, group
 from benchmarks.table import row
 from hpcjob_selector import Amounts, Pod, Request
 from hpcjob_selector.ledger import Membership
+from hpcjob_selector.queue.holds import STRANGER_GRACE
 from hpcjob_selector.queue.model import HOUR, Job, Policy, Start
 from hpcjob_selector.queue.planner import Planner
 from hpcjob_selector.queue.state import Queue
@@ -33,16 +34,28 @@ def shared_nodes(rng):
     return group(pods=4 * some_size(rng), exclusive=False, requests=requests)
 
 
+def behind_strangers(rng):
+    """Other people's pods leave too little of every node."""
+    return group(some_size(rng), requests=Amounts(cpu=rng.randint(40, 64) * 1000))
+
+
 class Machine:
     def __init__(self, nodes, make_group):
         self.queue = Queue(cluster(nodes, busy=0), [Policy(preemption=True)])
         self._planner, self._make_group = Planner(self.queue), make_group
         self._rng, self._ids, self._pods, self._now = Random(1), count(), {}, 0
+        if make_group is behind_strangers:
+            for name in list(self.queue.ledger.inventory.row_of):
+                self.queue.ledger.set_pod(name, Pod(name, Amounts(cpu=32_000)))
+            for _ in range(ENDS):
+                self.submit(group(1))
+            self.plan()
         while not self.queue.waiting:
             self.submit(self._make_group(self._rng))
             self.plan()
         for _ in range(nodes * WAITING_PER_NODE):
             self.submit(self._make_group(self._rng))
+        self._now += STRANGER_GRACE
         self.plan()
 
     def submit(self, group, priority=0):
@@ -79,6 +92,7 @@ class Machine:
 
 def measure(nodes, make_group):
     machine, rounds = Machine(nodes, make_group), []
+    running = len(machine.queue.running)
     gc.freeze()  # As the operator does, once it has read the cluster.
     for _ in range(ENDS):
         machine.end_one()
@@ -90,7 +104,7 @@ def measure(nodes, make_group):
         median(map(sum, rounds)),
         machine.plan()[0],
     )
-    row(make_group.__name__.replace("_", " "), nodes, len(machine.queue.running), *figures)
+    row(make_group.__name__.replace("_", " "), nodes, running, *figures)
 
 
 def main():
@@ -98,7 +112,7 @@ def main():
     parser.add_argument("--nodes", type=int, nargs="+", default=[500, 5_000, 50_000])
     sizes = parser.parse_args().nodes
     row("Jobs", "Nodes", "Running", "First pass", "Longest pass", "All passes", "Preempting for 64")
-    for make_group in (whole_nodes, shared_nodes):
+    for make_group in (whole_nodes, shared_nodes, behind_strangers):
         for nodes in sizes:
             measure(nodes, make_group)
 

@@ -2,5 +2,6 @@
 
 
 def row(*cells, digits=0):
-    texts = (f"{cell:,.{digits}f}" if isinstance(cell, float) else str(cell) for cell in cells)
+    formats = {float: f",.{digits}f", int: ","}
+    texts = (format(cell, formats.get(type(cell), "")) for cell in cells)
     print(f"| {' | '.join(texts)} |", flush=True)

@@ -7,7 +7,7 @@ imagePullSecrets: []
 
 replicas: 2
 resources:
-  requests: {cpu: 500m, memory: 256Mi}
+  requests: {cpu: 500m, memory: 384Mi}
   limits: {memory: 1Gi}
 priorityClassName: system-cluster-critical
 nodeSelector: {}

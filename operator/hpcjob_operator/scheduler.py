@@ -19,6 +19,7 @@ from hpcjob_selector.queue.planner import Planner
 
 LONGEST_SLEEP = 60
 """The wall clock may be set while we sleep."""
+SHORTEST_PAUSE = 0.001
 LONGEST_DEFERRAL = 2
 """For how long starts may keep lesser work waiting."""
 
@@ -56,19 +57,26 @@ class Scheduler:
         while True:
             self._news.clear()
             self._take_in_new_rules()
-            if self._planner.next_pass() <= time():
-                with metrics.SELECTION.time():
-                    decisions = self._planner.plan(time())
-                for decision in decisions:
-                    self._carry_out(decision)
-                self._reporter.after_pass()
-            await self._sleep(self._planner.next_pass() - time())
+            pause = self._plan() if self._planner.next_pass() <= time() else 0
+            if (wait := self._planner.next_pass() - time()) > 0:
+                await self._sleep(wait)
+            else:
+                await asyncio.sleep(pause)
+
+    def _plan(self) -> float:
+        """Returns how long to leave the event loop to others, if there is more to look at."""
+        began = monotonic()
+        decisions = self._planner.plan(time())
+        metrics.SELECTION.observe(took := monotonic() - began)
+        for decision in decisions:
+            self._carry_out(decision)
+        self._reporter.after_pass()
+        if decisions:
+            return SHORTEST_PAUSE
+        # Going through a long queue in vain must not slow the jobs that can start.
+        return max(took * (3 if self._starting else 0.25), SHORTEST_PAUSE)
 
     async def _sleep(self, seconds: float) -> None:
-        if seconds <= 0:
-            # With more to look at, let the starts that are under way have most of the time.
-            await asyncio.sleep(0.001 if self._starting else 0)
-            return
         try:
             async with asyncio.timeout(min(seconds, LONGEST_SLEEP)):
                 await self._news.wait()

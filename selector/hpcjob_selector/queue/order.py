@@ -75,8 +75,8 @@ class Lane:
     wakes: int = 0
     refused: set[object] = field(default_factory=set)
     """Shapes that found no room since the lane woke."""
-    pod_slots: dict[Amounts, int] = field(default_factory=dict)
-    """By a pod's requests: how many fitted at some time since then. More never will."""
+    pod_slots: dict[tuple[Amounts, bool], int] = field(default_factory=dict)
+    """The sieve's counts. Room only shrinks until the lane wakes again, so they stay bounds."""
     _todo: list[tuple[Rank, Entry]] | None = None
     """The first to look at is last. None stands for all entries, not yet sorted."""
 

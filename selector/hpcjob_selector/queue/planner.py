@@ -182,8 +182,7 @@ class _Pass:
         elif found:
             self._deny(entry, found)
         elif leads:
-            self._work[lane] += 1 / SELECTIONS_PER_LANE / 4
-            self._lead(entry, attempt)
+            self._lead(lane, entry, attempt)
 
     def _start(self, entry: Entry, attempt: Attempt, opening: Opening) -> None:
         queue, job, placement = self.queue, entry.job, opening.placement
@@ -216,21 +215,24 @@ class _Pass:
         if not denial.never:
             self.queue.denied[entry.job.namespace, denial.partition] = entry, denial
 
-    def _lead(self, entry: Entry, attempt: Attempt) -> None:
+    def _lead(self, lane: Lane, entry: Entry, attempt: Attempt) -> None:
         """Makes the job its partition's head, unless waiting could do it no good."""
         queue = self.queue
-        slot = None if entry.selector.known_never_to_fit() else attempt.slot()
+        hopeful = not entry.selector.known_never_to_fit()
+        hopeful = hopeful and self._sieve.might_fit_once_jobs_end(lane, entry)
+        self._work[lane] += hopeful / SELECTIONS_PER_LANE / 4
+        slot = attempt.slot() if hopeful else None
         if slot:
             entry.stuck_since = inf
             if denial := attempt.denial_in(slot):
                 self._deny(entry, denial)
                 return
-        if (not slot or slot.start > self.now) and (victims := attempt.victims()):
+        if hopeful and (not slot or slot.start > self.now) and (victims := attempt.victims()):
             for victim in victims:
                 self._evict(victim, f"job {entry.job.id}, of higher priority, needs its nodes")
             slot = attempt.slot()
         old = queue.holds.get(entry.job.partition)
-        slot = slot or self._slot_while_stuck(entry, attempt)
+        slot = slot or self._slot_while_stuck(lane, entry, attempt)
         entry.cannot_lead = not slot
         if slot:
             queue.set_hold(entry, slot, queue.next_seniority(self.now))
@@ -241,13 +243,14 @@ class _Pass:
         if slot or old:
             self._clear_caches()
 
-    def _slot_while_stuck(self, entry: Entry, attempt: Attempt) -> Slot | None:
-        if entry.selector.never_fits():
-            return None
+    def _slot_while_stuck(self, lane: Lane, entry: Entry, attempt: Attempt) -> Slot | None:
         hold = self.queue.hold_of(entry)
         # Were the grace to begin anew for each head, a long queue could hold nodes for days.
         entry.stuck_since = min(entry.stuck_since, self.now if hold else entry.job.submitted)
         if self.now >= (gives_up := entry.stuck_since + STRANGER_GRACE):
+            return None
+        self._work[lane] += (not entry.selector.known_never_to_fit()) / SELECTIONS_PER_LANE
+        if entry.selector.never_fits():
             return None
         slot = Slot(inf, hold.rows) if hold else attempt.slot_past_strangers()
         if slot:

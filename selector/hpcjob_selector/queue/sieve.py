@@ -1,9 +1,11 @@
 """Rules out most of a long queue by counting, which costs far less than selecting nodes."""
 
+from dataclasses import replace
 from math import inf
 
 import numpy as np
 
+from hpcjob_selector.amounts import Amounts
 from hpcjob_selector.arrays import Bools
 from hpcjob_selector.queue.holds import Hold
 from hpcjob_selector.queue.order import Entry, Lane
@@ -24,8 +26,16 @@ class Sieve:
             return True
         if entry.whole_nodes and entry.whole_nodes > self._idle_nodes(lane, blocking):
             return False
-        groups = entry.job.request.groups
-        return all(not group.pods or group.pods <= self._pod_slots(lane, group) for group in groups)
+        return self._has_room(lane, entry, vacated=False)
+
+    def might_fit_once_jobs_end(self, lane: Lane, entry: Entry) -> bool:
+        return self._has_room(lane, entry, vacated=True)
+
+    def _has_room(self, lane: Lane, entry: Entry, vacated: bool) -> bool:
+        return all(
+            group.least_pods <= self._pod_slots(lane, group.requests, vacated)
+            for group in entry.job.request.groups
+        )
 
     def _nodes(self, lane: Lane) -> Bools:
         return lane.nodes(self._queue.ledger.inventory, self._queue.policies[lane.key.partition])
@@ -51,11 +61,12 @@ class Sieve:
         elsewhere = int(np.count_nonzero(trades))
         return max(held - elsewhere, 0)
 
-    def _pod_slots(self, lane: Lane, group: Group) -> int:
-        """At least as many pods of this size as there is room for."""
-        if group.requests not in lane.pod_slots:
-            room = self._queue.ledger.room
-            any_number = Group(requests=group.requests, pods=MAX_PODS)
-            open_nodes = self._nodes(lane) & (room.owners == 0)
-            lane.pod_slots[group.requests] = int(slots(any_number, room, open_nodes).sum())
-        return lane.pod_slots[group.requests]
+    def _pod_slots(self, lane: Lane, requests: Amounts, vacated: bool) -> int:
+        """At least as many pods of this size as there is room for, now or with no job running."""
+        if (requests, vacated) not in lane.pod_slots:
+            ledger, nodes = self._queue.ledger, self._nodes(lane)
+            room = replace(ledger.room, free=ledger.without_jobs) if vacated else ledger.room
+            any_number = Group(requests=requests, pods=MAX_PODS)
+            count = slots(any_number, room, nodes if vacated else nodes & (room.owners == 0)).sum()
+            lane.pod_slots[requests, vacated] = int(count)
+        return lane.pod_slots[requests, vacated]
