@@ -108,10 +108,8 @@ def read_objects(path: Path) -> list[Document]:
     """Kubernetes objects from YAML or JSON, with lists unpacked."""
     text, source = read_text(path, LARGEST_JSON), label(path)
     try:
-        if text.lstrip().startswith(('{"', "{\n", "{\r", "[")) and path.suffix.lower() not in (
-            ".yaml",
-            ".yml",
-        ):
+        named_yaml = path.suffix.lower() in (".yaml", ".yml")
+        if text.lstrip().startswith(('{"', "{\n", "{\r", "[")) and not named_yaml:
             documents = [json.loads(text)]
         else:
             check_yaml_size(text)

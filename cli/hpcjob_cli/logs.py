@@ -80,11 +80,9 @@ class _Logs:
         metadata = pod["metadata"]
         name = "{}-{}".format(*(metadata["labels"][key] for key in (GROUP_LABEL, INDEX_LABEL)))
         path = PODS.path(metadata["namespace"], metadata["name"], "log")
-        container = self._container or _most_telling(pod)
+        query = {"container": self._container or _most_telling(pod), "follow": str(follow).lower()}
         try:
-            async for lines in self._client.lines(
-                path, 0, container=container, follow=str(follow).lower()
-            ):
+            async for lines in self._client.lines(path, 0, **query):
                 texts = (line.decode(errors="replace").removesuffix("\r") for line in lines)
                 sys.stdout.write("".join(self._formatted(name, text) + "\n" for text in texts))
                 sys.stdout.flush()
@@ -107,11 +105,10 @@ def _has_begun(pod: Json) -> bool:
 
 def _most_telling(pod: Json) -> str:
     """The first container, unless an init container is what failed or still runs."""
+    phase = pod["status"].get("phase")
     for state in pod["status"].get("initContainerStatuses") or ():
-        held_up = pod["status"].get("phase") == "Pending" and dig(state, "state", "running")
-        if held_up or (
-            pod["status"].get("phase") == "Failed" and dig(state, "state", "terminated", "exitCode")
-        ):
+        held_up = phase == "Pending" and dig(state, "state", "running")
+        if held_up or (phase == "Failed" and dig(state, "state", "terminated", "exitCode")):
             return str(state["name"])
     own = dig(pod, "metadata", "annotations", OWN_CONTAINERS_ANNOTATION)
     return str(own.partition(",")[0] if own else pod["spec"]["containers"][0]["name"])

@@ -17,12 +17,22 @@ from hpcjob_cli.files import MEBIBYTE, label, read_bytes
 from hpcjob_cli.render.text import print_json, show_table, span_of_time, warn
 from hpcjob_selector.queue.model import Order
 from hpcjob_selector.request import MAX_PODS
-from hpcjob_selector.simulate.replay import Summary, TreeShape, replay, summarize
+from hpcjob_selector.simulate.replay import Outcome, Summary, TreeShape, replay, summarize
 from hpcjob_selector.simulate.swf import Trace, TraceError, read_trace
 
 LARGEST_TRACE = 256 * MEBIBYTE
 MOST_NODES = 100_000
 _GZIP = b"\x1f\x8b"
+_HEADS = (
+    "ORDER",
+    "JOBS",
+    "MEAN WAIT",
+    "MAX WAIT",
+    "SLOWDOWN",
+    "UTILISATION",
+    "EXTRA LEAVES",
+    "EXTRA SPINES",
+)
 
 
 def run(
@@ -37,52 +47,14 @@ def run(
     if plot:
         _check_plot(plot)
     trace = _read(path, min(tree.nodes, MAX_PODS), cpus_per_node)
-    dropped = ", ".join(f"{count} with {cause}" for cause, count in trace.dropped.most_common())
-    if not trace.jobs:
-        raise UserError(
-            f"{label(path)}: it has no job that can be replayed"
-            + (f" ({dropped})" if dropped else "")
-        )
-    if dropped:
-        count = trace.dropped.total()
-        warn(f"dropped {count} of {count + len(trace.jobs)} records: {dropped}")
-    progress = Console(stderr=True)
-    runs = {
-        order: list(
-            track(
-                replay(trace.jobs, tree, Order(order)),
-                order,
-                total=len(trace.jobs),
-                console=progress,
-                transient=True,
-                disable=not progress.is_terminal,
-            )
-        )
-        for order in orders
-    }
+    _report_dropped(path, trace)
+    runs = {order: _replay(trace, tree, order) for order in orders}
     summaries = {order: summarize(outcomes, tree) for order, outcomes in runs.items()}
     if as_json:
-        found = [
-            {
-                "order": order,
-                **{to_camel(k): v for k, v in summary._asdict().items()},
-                "dropped": trace.dropped,
-            }
-            for order, summary in summaries.items()
-        ]
+        found = [_as_json(order, summary, trace) for order, summary in summaries.items()]
         print_json(found[0] if len(found) == 1 else found)
     else:
-        heads = [
-            "ORDER",
-            "JOBS",
-            "MEAN WAIT",
-            "MAX WAIT",
-            "SLOWDOWN",
-            "UTILISATION",
-            "EXTRA LEAVES",
-            "EXTRA SPINES",
-        ]
-        show_table(heads, [[order, *_cells(summary)] for order, summary in summaries.items()])
+        show_table(_HEADS, [[order, *_cells(summary)] for order, summary in summaries.items()])
     if plot:
         from hpcjob_cli.render.plot import write_plot
 
@@ -90,6 +62,27 @@ def run(
             write_plot(plot, runs, tree, f"{path.name} on {tree_text}")
         except OSError as error:
             raise UserError(f"{plot}: {error.strerror}") from None
+
+
+def _report_dropped(path: Path, trace: Trace) -> None:
+    causes = ", ".join(f"{count} with {cause}" for cause, count in trace.dropped.most_common())
+    if not trace.jobs:
+        why = f" ({causes})" if causes else ""
+        raise UserError(f"{label(path)}: it has no job that can be replayed{why}")
+    if count := trace.dropped.total():
+        warn(f"dropped {count} of {count + len(trace.jobs)} records: {causes}")
+
+
+def _replay(trace: Trace, tree: TreeShape, order: str) -> list[Outcome]:
+    outcomes, screen = replay(trace.jobs, tree, Order(order)), Console(stderr=True)
+    if screen.is_terminal:
+        return list(track(outcomes, order, len(trace.jobs), console=screen, transient=True))
+    return list(outcomes)
+
+
+def _as_json(order: str, summary: Summary, trace: Trace) -> dict[str, object]:
+    figures = {to_camel(name): value for name, value in summary._asdict().items()}
+    return {"order": order, **figures, "dropped": trace.dropped}
 
 
 def _cells(summary: Summary) -> list[object]:

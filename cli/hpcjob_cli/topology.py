@@ -64,14 +64,10 @@ def _apply(target: Target, labels: Labels) -> None:
             # Levels from an earlier import go, so that no node keeps half of an old path.
             wanted = {key: labels[name].get(key) for key in SCHEMES["hpcjob"]}
             present = found[name].get("labels") or {}
-            if changes := {
-                key: value for key, value in wanted.items() if present.get(key) != value
-            }:
-                await client.call(
-                    "PATCH",
-                    NODES.path(None, found[name]["name"]),
-                    {"metadata": {"labels": changes}},
-                )
+            changes = {key: value for key, value in wanted.items() if present.get(key) != value}
+            if changes:
+                path = NODES.path(None, found[name]["name"])
+                await client.call("PATCH", path, {"metadata": {"labels": changes}})
 
         await for_each(found, label_one)
         warn(f"labelled {len(found)} of {len(labels)} nodes")

@@ -142,10 +142,9 @@ def nodes(world: World, namespace: str, partition_name: str | None) -> Json:
         state_of[mask] = state
     own: defaultdict[int, list[str]] = defaultdict(list)
     for key, run in world.queue.running.items():
-        for row in (
-            world.ledger.bookings[key].rows.tolist() if run.job.namespace == namespace else ()
-        ):
-            own[row].append(world.job_of(run.job).name)
+        if run.job.namespace == namespace:
+            for row in world.ledger.bookings[key].rows.tolist():
+                own[row].append(world.job_of(run.job).name)
     leaves: dict[tuple[str | None, ...], dict[str, defaultdict[str, list[str]]]] = {}
     for row in topology.rows.tolist():
         leaf = leaves.setdefault(

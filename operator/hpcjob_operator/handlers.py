@@ -97,11 +97,11 @@ class OwnKind:
             self._receiver.take(self.resource, obj)
 
     def _drop(self, uid: str) -> None:
-        known = self._known.pop(uid, None)
-        # An object that is known by its name may have been made anew.
-        if known and not (
-            self._receiver.key is by_name and any(known.key == k.key for k in self._known.values())
-        ):
+        if not (known := self._known.pop(uid, None)):
+            return
+        namesakes = (other for other in self._known.values() if other.key == known.key)
+        made_anew = self._receiver.key is by_name and any(namesakes)
+        if not made_anew:
             self._receiver.drop(known.key)
 
 

@@ -58,9 +58,7 @@ class _Process:
         settings = self._settings
         self._catch_signals()
         async with Client(settings.kubeconfig, settings.context) as client, self._serving():
-            client.on_error = lambda method, error: metrics.API_ERRORS.labels(
-                method, error.code
-            ).inc()
+            client.on_error = _count_error
             namespace = settings.namespace or client.namespace
             lease = Lease(client, namespace, f"{socket.gethostname()}-{secrets.token_hex(4)}")
             status = 0
@@ -115,11 +113,9 @@ class _Process:
             return web.Response(text="ok\n")
 
         async def ready(request: web.Request) -> web.Response:
-            return (
-                await healthy(request)
-                if self._ready
-                else web.Response(status=503, text="starting\n")
-            )
+            if not self._ready:
+                return web.Response(status=503, text="starting\n")
+            return await healthy(request)
 
         app = web.Application()
         app.add_routes(
@@ -133,6 +129,10 @@ class _Process:
             yield
         finally:
             await runner.cleanup()
+
+
+def _count_error(method: str, error: ApiError) -> None:
+    metrics.API_ERRORS.labels(method, error.code).inc()
 
 
 async def _check_installation(client: Client) -> None:

@@ -85,11 +85,8 @@ class Standing:
         self, name: str, stored: Json, idle: Bools, running: int, pending: int
     ) -> PartitionStatus:
         policy = self._world.queue.policies.get(name)
-        member = (
-            self._world.ledger.inventory.topology(policy.partition).member
-            if policy
-            else idle & False
-        )
+        inventory = self._world.ledger.inventory
+        member = inventory.topology(policy.partition).member if policy else np.zeros_like(idle)
         return PartitionStatus(
             nodes=int(np.count_nonzero(member)),
             idle_nodes=int(np.count_nonzero(member & idle)),
@@ -107,11 +104,9 @@ class Standing:
             yield "NoNodes", "no node matches nodeSelector"
         if spec.default and (first := rulebook.defaults()[0]) != name:
             yield "SecondDefault", f"partition {first} is marked default too, and is the one used"
-        topology = self._world.ledger.inventory.topology(self._world.queue.policies[name].partition)
-        for key in (
-            *((spec.topology and spec.topology.levels) or ()),
-            *(spec.placement_sets or ()),
-        ):
+        partition = self._world.queue.policies[name].partition
+        topology = self._world.ledger.inventory.topology(partition)
+        for key in (*(partition.levels or ()), *partition.placement_sets):
             if member.any() and not topology.domains(key)[1]:
                 yield "UnknownLabel", f"none of its nodes has the label {key}"
         default, most = spec.default_time_limit, spec.max_time_limit

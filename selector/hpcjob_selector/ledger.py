@@ -19,7 +19,7 @@ from hpcjob_selector.arrays import NO_ROWS, Ints
 from hpcjob_selector.booking import Booking, charge_bookings
 from hpcjob_selector.inventory import Inventory
 from hpcjob_selector.node import Node
-from hpcjob_selector.placement import Placement, Seat
+from hpcjob_selector.placement import Placement, Seat, Share
 from hpcjob_selector.record.ports import DEFAULT_RANGE, HostPort, PortTable, reserved_ports
 from hpcjob_selector.room import Columns, Room, padded
 
@@ -126,25 +126,11 @@ class Ledger:
 
     def conflicts(self, placement: Placement) -> bool:
         """Whether a placement made elsewhere takes what a booking here holds."""
-        booked, allocatable = self._booked, self.inventory.allocatable
-        for share in placement.shares:
-            for entry, position in enumerate(share.positions.tolist()):
-                row = self.inventory.row_of.get(placement.nodes[position])
-                if row is None or not booked.tenants[row]:
-                    continue
-                ports = [*share.host_ports, *reserved_ports(placement.ports)]
-                if (
-                    share.exclusive
-                    or booked.owners[row]
-                    or placement.shared_cores[position] & self.cores_taken(row)
-                    or row in booked.ports.rows_clashing(ports)
-                    or any(
-                        held[entry] > allocatable[resource][row] + booked.free[resource][row]
-                        for resource, held in share.held.items()
-                    )
-                ):
-                    return True
-        return False
+        return any(
+            self._clashes(placement, share, entry)
+            for share in placement.shares
+            for entry in range(len(share.positions))
+        )
 
     def cores_taken(self, row: int) -> int:
         return reduce(or_, self._shared_cores.get(row, {}).values(), 0)
@@ -164,6 +150,21 @@ class Ledger:
         for gang in self._uncovered.intersection(gangs):
             for pod in self._members[gang].values():
                 self._charge_pod(room, pod, step)
+
+    def _clashes(self, placement: Placement, share: Share, entry: int) -> bool:
+        booked, position = self._booked, int(share.positions[entry])
+        row = self.inventory.row_of.get(placement.nodes[position])
+        if row is None or not booked.tenants[row]:
+            return False
+        left = {r: self.inventory.allocatable[r][row] + booked.free[r][row] for r in share.held}
+        ports = [*share.host_ports, *reserved_ports(placement.ports)]
+        return bool(
+            share.exclusive
+            or booked.owners[row]
+            or placement.shared_cores[position] & self.cores_taken(row)
+            or row in booked.ports.rows_clashing(ports)
+            or any(held[entry] > left[resource] for resource, held in share.held.items())
+        )
 
     @contextmanager
     def _recharging(self, gang: str) -> Iterator[None]:

@@ -9,7 +9,7 @@ _VERDICTS = {
     "Later": ("bold yellow", "it has to wait"),
     "Never": ("bold red", "it cannot run as things are"),
 }
-_LEVELS = (("leaf", "leaves"), ("spine", "spines"))
+_LEVELS = {0: ("leaf", "leaves"), 1: ("spine", "spines")}
 
 
 def show_outlook(answer: Json) -> None:
@@ -25,10 +25,8 @@ def show_outlook(answer: Json) -> None:
     _field("In the way", [_blocker(job) for job in blockers[-JOBS_SHOWN:]])
     if answer.get("verdict") == "Later":
         start = answer["estimatedStartTime"]
-        _field(
-            "Start",
-            [f"by {when(start)}, unless other waiting jobs go first" if start else "unknown"],
-        )
+        said = f"by {when(start)}, unless other waiting jobs go first" if start else "unknown"
+        _field("Start", [said])
     if record := answer.get("allocation"):
         _field("Nodes", [shortened(record["nodeList"], 400), _extent(record)])
     _field("Until", [when(answer["until"])] if answer.get("until") else [])
@@ -42,11 +40,8 @@ def _field(name: str, lines: list[str]) -> None:
 
 def _blocker(job: Json) -> str:
     name = f"{job['name']} (job {job['jobId']})" if "name" in job else f"job {job['jobId']}"
-    return (
-        f"{name}, until {when(job['until'])}"
-        if job["until"]
-        else f"{name}, which has no time limit"
-    )
+    end = f"until {when(job['until'])}" if job["until"] else "which has no time limit"
+    return f"{name}, {end}"
 
 
 def _extent(record: Json) -> str:
@@ -55,12 +50,8 @@ def _extent(record: Json) -> str:
         _counted(record["cpus"], "CPU", "CPUs"),
     ]
     for level, used in enumerate(record["switches"]):
-        names = (
-            _LEVELS[level]
-            if level < len(_LEVELS)
-            else (f"level-{level} switch", f"level-{level} switches")
-        )
-        parts.append(_counted(used, *names))
+        numbered = f"level-{level} switch", f"level-{level} switches"
+        parts.append(_counted(used, *_LEVELS.get(level, numbered)))
     if "ports" in record:
         parts.append(f"ports {record['ports']}")
     return ", ".join(parts)

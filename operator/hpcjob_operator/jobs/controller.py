@@ -15,7 +15,7 @@ from hpcjob_operator.jobs import liveness, stop
 from hpcjob_operator.jobs.events import Events
 from hpcjob_operator.jobs.ids import Ids
 from hpcjob_operator.jobs.job import Job, Start, key_of
-from hpcjob_operator.jobs.outcome import Gang, next_change
+from hpcjob_operator.jobs.outcome import Roster, next_change
 from hpcjob_operator.jobs.start import Starter
 from hpcjob_operator.jobs.status import StatusWriter
 from hpcjob_operator.jobs.survey import Surveyor
@@ -160,9 +160,9 @@ class Controller:
             job.verdict = None
             return False
         if change.cause is Cause.POD_FAILED:
-            gang, version = Gang(self._world, job), job.version
-            nodes = {member.seat.node for member in gang.having(State.RUNNING)}
-            nodes -= {member.seat.node for member in gang.having(State.FAILED)}
+            roster, version = Roster(self._world, job), job.version
+            nodes = {member.seat.node for member in roster.having(State.RUNNING)}
+            nodes -= {member.seat.node for member in roster.having(State.FAILED)}
             job.vigil = job.vigil or liveness.Vigil(time())
             alive = await job.vigil.all_alive(self._client, nodes, time())
             if not alive or job.version != version or job.gone:
@@ -182,10 +182,10 @@ class Controller:
         return bool(members)
 
     async def _watch_over(self, job: Job, now: float) -> None:
-        gang, placed = Gang(self._world, job), job.status.scheduled_time
-        job.refused_since = min(job.refused_since, now) if gang.refused_by_scheduler() else inf
-        self.poke(job, max(gang.deadline() - now, SHORTEST_TIMER))
-        if unseen := [member for member in gang.having(State.WAITING) if not member.pod]:
+        roster, placed = Roster(self._world, job), job.status.scheduled_time
+        job.refused_since = min(job.refused_since, now) if roster.refused_by_scheduler() else inf
+        self.poke(job, max(roster.deadline() - now, SHORTEST_TIMER))
+        if unseen := [member for member in roster.having(State.WAITING) if not member.pod]:
             self.poke(job, WATCH_PATIENCE)
             if placed and now > placed.timestamp() + WATCH_PATIENCE:
                 await self._starter.look_for_unseen(job, unseen)

@@ -32,7 +32,7 @@ def next_change(world: World, job: Job, now: float) -> Change | None:
     if not job.blueprint:
         return Change(Event.FAILED, Cause.INVALID, job.fault)
     if status.phase.holds_nodes:
-        return Gang(world, job).next_change(now)
+        return Roster(world, job).next_change(now)
     if job.cancelled:
         return _CANCELLED
     if job.spec.suspend != (status.phase is Phase.SUSPENDED):
@@ -72,8 +72,8 @@ class Member(NamedTuple):
     state: State
 
 
-class Gang:
-    """The committed attempt of a job."""
+class Roster:
+    """The pods that a committed attempt should have, and how each is doing."""
 
     def __init__(self, world: World, job: Job) -> None:
         self._world, self._job = world, job
@@ -93,9 +93,8 @@ class Gang:
                 state = pod.state if pod.node in (None, seat.node) else State.DISRUPTED
             else:
                 # The watch may be behind what we have just made.
-                state = (
-                    State.WAITING if name in created or name in job.released else State.DISRUPTED
-                )
+                expected = name in created or name in job.released
+                state = State.WAITING if expected else State.DISRUPTED
             members.append(Member(seat, name, pods.get(name), state))
         return members
 
@@ -176,10 +175,9 @@ class Gang:
         return None
 
     def refused_by_scheduler(self) -> list[Member]:
+        waiting = self.having(State.WAITING)
         return [
-            m
-            for m in self.having(State.WAITING)
-            if m.pod and m.pod.unschedulable and not m.pod.node
+            each for each in waiting if each.pod and each.pod.unschedulable and not each.pod.node
         ]
 
     def deadline(self) -> float:

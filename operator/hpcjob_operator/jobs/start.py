@@ -13,8 +13,7 @@ import numpy as np
 from hpcjob_operator.api.phases import Cause
 from hpcjob_operator.jobs.creation import Creation, GiveUpError
 from hpcjob_operator.jobs.job import Job, Start
-from hpcjob_operator.jobs.outcome import Gang as Committed
-from hpcjob_operator.jobs.outcome import Member, interrupted
+from hpcjob_operator.jobs.outcome import Member, Roster, interrupted
 from hpcjob_operator.jobs.transitions import Change, Event
 from hpcjob_operator.kube.client import Client
 from hpcjob_operator.kube.errors import ApiError
@@ -120,7 +119,7 @@ class Starter:
     def unreleased(self, job: Job) -> list[Member]:
         return [
             member
-            for member in Committed(self._world, job).having(State.WAITING)
+            for member in Roster(self._world, job).having(State.WAITING)
             if member.name not in job.released and not (member.pod and member.pod.released)
         ]
 
@@ -129,10 +128,9 @@ class Starter:
         gang, created = job.gang, (job.start.created if job.start else None) or {}
 
         async def release(member: Member) -> None:
-            uid = created.get(member.name) or (member.pod.uid if member.pod else "")
-            gated = (
-                member.pod.gated if member.pod else job.plans.needs[member.seat.share.name].gated
-            )
+            pod = member.pod
+            uid = created.get(member.name) or (pod.uid if pod else "")
+            gated = pod.gated if pod else job.plans.needs[member.seat.share.name].gated
             for delay in (*BIND_RETRY_DELAYS, None):
                 if job.gang != gang:
                     return
@@ -144,11 +142,7 @@ class Starter:
                     if error.outage:
                         raise
                     if delay is None or error.not_found:
-                        message = f"cannot bind pod {member.name} to {member.seat.node}: {error}"
-                        avoid = () if error.not_found else (member.seat.node,)
-                        raise GiveUpError(
-                            interrupted(job, Cause.START_FAILED, message, avoid)
-                        ) from None
+                        raise GiveUpError(_bind_refused(job, member, error)) from None
                 await asyncio.sleep(delay)
 
         try:
@@ -188,6 +182,12 @@ class Starter:
         }
         path = PODS.path(job.namespace, member.name)
         await self._client.call("PATCH", path, patch, urgency=Urgency.FINISHES_A_START)
+
+
+def _bind_refused(job: Job, member: Member, error: ApiError) -> Change:
+    message = f"cannot bind pod {member.name} to {member.seat.node}: {error}"
+    avoid = () if error.not_found else (member.seat.node,)
+    return interrupted(job, Cause.START_FAILED, message, avoid)
 
 
 def _record_of(placement: Placement) -> Json:

@@ -50,10 +50,8 @@ class Lease:
                 spec = self._lease["spec"]
                 if spec != seen:
                     seen, expires = spec, monotonic() + spec.get("leaseDurationSeconds", DURATION)
-                if (
-                    spec.get("holderIdentity") in (None, "", self._identity)
-                    or monotonic() > expires
-                ):
+                vacant = spec.get("holderIdentity") in (None, "", self._identity)
+                if vacant or monotonic() > expires:
                     transitions = spec.get("leaseTransitions", 0) + 1
                     return await self._renew(acquireTime=_now(), leaseTransitions=transitions)
                 on_standby()

@@ -93,9 +93,8 @@ def gang_pod(obj: Json) -> GangPod | None:
     gang = labels[GANG_LABEL]
     if (owner.get("apiVersion"), owner.get("kind")) != (API_VERSION, "HPCJob"):
         return None
-    if not index.isdecimal() or metadata["name"] != pod_name(
-        owner["name"], group, int(index), gang
-    ):
+    expected = index.isdecimal() and pod_name(owner["name"], group, int(index), gang)
+    if metadata["name"] != expected:
         return None
     state, detail = _state(obj)
     return GangPod(
@@ -138,17 +137,14 @@ def _state(pod: Json) -> tuple[State, str]:
     deleting = "deletionTimestamp" in pod["metadata"]
     # The condition alone can be a false alarm: an eviction may yet be abandoned.
     if disruption.get("status") == "True" and (deleting or has_ended(pod)):
-        return (
-            State.DISRUPTED,
-            f"was disrupted: {disruption.get('message') or disruption.get('reason')}",
-        )
+        cause = disruption.get("message") or disruption.get("reason")
+        return State.DISRUPTED, f"was disrupted: {cause}"
     if deleting:
         return State.DISRUPTED, "was deleted"
     if phase == "Failed" and reason:
         # The kubelet also says Evicted when a pod outgrows its own storage limit.
-        if reason == "DeadlineExceeded" or (
-            reason == "Evicted" and "exceed" in words and "limit" in words
-        ):
+        outgrown = reason == "Evicted" and "exceed" in words and "limit" in words
+        if outgrown or reason == "DeadlineExceeded":
             return State.FAILED, f"failed: {words}"
         if reason in _DISRUPTIONS:
             return State.DISRUPTED, f"was stopped: {words}"
@@ -170,11 +166,8 @@ def _state_of_containers(pod: Json, status: Json) -> tuple[State, str]:
     if phase == "Failed" or pod["spec"].get("restartPolicy") == "Never":
         for name, end in ends.items():
             if end and end["exitCode"]:
-                cause = end.get("message") or end.get("reason") or "Error"
-                return (
-                    State.FAILED,
-                    f"failed: container {name} exited with {end['exitCode']}: {cause.strip()}",
-                )
+                code, cause = end["exitCode"], end.get("message") or end.get("reason") or "Error"
+                return State.FAILED, f"failed: container {name} exited with {code}: {cause.strip()}"
     if phase == "Failed":
         return State.FAILED, "failed"
     waits = [dig(state, "state", "waiting") for state in initial]

@@ -174,13 +174,9 @@ class Rulebook:
     def _reserved(self, namespace: str, name: str) -> Window | Blocked:
         if not (reservation := self.reservations.get(name)):
             return Blocked(Cause.RESERVATION, f"there is no usable HPCReservation {name}")
-        if reservation.type != "Access" or not self._admits(
-            reservation.namespace_selector, namespace
-        ):
-            return Blocked(
-                Cause.FORBIDDEN, f"reservation {name} is closed to namespace {namespace}"
-            )
-        return self.windows[name]
+        if reservation.type == "Access" and self._admits(reservation.namespace_selector, namespace):
+            return self.windows[name]
+        return Blocked(Cause.FORBIDDEN, f"reservation {name} is closed to namespace {namespace}")
 
     def _admits(self, selector: Selector | None, namespace: str) -> bool:
         return not selector or _selector(selector).matches(self.namespaces.get(namespace, {}))

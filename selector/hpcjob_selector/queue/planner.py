@@ -42,10 +42,8 @@ class Planner:
     def plan(self, now: float) -> list[Decision]:
         queue = self.queue
         current = _Pass(queue, now)
-        if (
-            queue.calendar.next_change(self._last_pass) <= now
-            or self._windows_seen is not queue.calendar
-        ):
+        new_windows = self._windows_seen is not queue.calendar
+        if new_windows or queue.calendar.next_change(self._last_pass) <= now:
             current.clear_open_windows()
             queue.wake(queue.lanes.values())
         self._last_pass, self._windows_seen = now, queue.calendar

@@ -150,9 +150,8 @@ class Cover:
                 traded = chosen.copy()
                 traded[[switch, other]] = False, True
                 below = self._descend(lower, traded.nonzero()[0])
-                if (theirs := self._cost(below, height)) <= cost and (
-                    self.limit is None or theirs[-1] <= self.limit
-                ):
+                theirs = self._cost(below, height)
+                if theirs <= cost and (self.limit is None or theirs[-1] <= self.limit):
                     leaves, chosen = below, traded
                     break
             if not trades:
