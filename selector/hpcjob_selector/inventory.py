@@ -89,13 +89,15 @@ class Inventory:
         return mask
 
     def names_in_order(self, rows: Ints) -> list[str]:
-        return [self.names[row] for row in sorted(rows.tolist(), key=self._sort_keys.__getitem__)]
+        return [self.names[row] for row in self._by_name(rows.tolist())]
+
+    def _by_name(self, rows: Iterable[int]) -> list[int]:
+        return sorted(rows, key=self._sort_keys.__getitem__)
 
     def _rows_in_name_order(self) -> Ints:
         if self._in_name_order is None:
             present = (row for row, node in enumerate(self.nodes) if node)
-            rows = sorted(present, key=self._sort_keys.__getitem__)
-            self._in_name_order = np.array(rows, np.int64)
+            self._in_name_order = np.array(self._by_name(present), np.int64)
         return self._in_name_order
 
     def topology(self, partition: Partition) -> Topology:

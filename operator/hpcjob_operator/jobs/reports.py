@@ -66,12 +66,11 @@ class Reporter:
 
     def after_pass(self) -> None:
         """A hold must be stored promptly, since it has to survive a restart."""
-        now = time()
-        holds = {
+        now, holds = time(), {}
+        for hold in self._world.queue.holds.values():
             # A start that is overdue moves with the clock, which is no news.
-            self._world.job_of(hold.job): (hold.start * (hold.start > now), hold.rows.tobytes())
-            for hold in self._world.queue.holds.values()
-        }
+            start = hold.start if hold.start > now else -inf
+            holds[self._world.job_of(hold.job)] = start, hold.rows.tobytes()
         changed = [job for job in {*holds, *self._holds} if holds.get(job) != self._holds.get(job)]
         self._holds = holds
         if changed := [job for job in changed if job in self._reported_on]:
